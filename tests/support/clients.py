@@ -1,0 +1,155 @@
+"""Clients of the server: for the API and the gateway, and a raw one for malformed requests."""
+
+import contextlib
+import http.client
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from support.waiting import PATIENCE_SECONDS, wait_until
+
+PAID_PATH = "/to/acme/v1/buy"
+ORDER = {"model": "large", "input": "hello"}
+
+
+class Client(httpx.Client):
+    """Speaks to the server with one token, and never retries."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        super().__init__(
+            base_url=url,
+            headers={"authorization": f"Bearer {token}"} if token else {},
+            timeout=PATIENCE_SECONDS,
+            # A kept connection would be dead after a restart.
+            limits=httpx.Limits(max_keepalive_connections=0),
+            # The server speaks plain HTTP, and loading the trust store takes longer than a test.
+            verify=False,
+        )
+        self.token = token
+
+    def buy(self, key: str | None = "k", path: str = PAID_PATH, **options: Any) -> httpx.Response:
+        """Makes a paid call. Its body is `ORDER` unless the options give another."""
+        return self.send(self._purchase(key, path, **options))
+
+    @contextlib.contextmanager
+    def buy_stream(
+        self, key: str | None = "k", path: str = PAID_PATH, **options: Any
+    ) -> Iterator["LiveReply"]:
+        reply = self.send(self._purchase(key, path, **options), stream=True)
+        with contextlib.closing(reply):
+            yield LiveReply(reply)
+
+    def start_buying(
+        self, key: str | None = "k", path: str = PAID_PATH, **options: Any
+    ) -> "Connection":
+        """Writes a whole paid request, and returns without waiting for its reply."""
+        request = self._purchase(key, path, **options)
+        return self.start_request(path, dict(request.headers), request.read())
+
+    def start_request(self, path: str, headers: dict[str, str], body: bytes = b"") -> "Connection":
+        """Writes a POST exactly as given: nothing is normalised, and no length is added."""
+        fields = {"host": "atmost", "authorization": f"Bearer {self.token}"} | headers
+        lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+        connection = Connection(self.base_url.port)
+        connection.write("\r\n".join([*lines, "", ""]).encode() + body)
+        return connection
+
+    def calls(self, **filters: str) -> list[dict]:
+        return ok(self.get("/v1/calls", params={"limit": 1000, **filters}))["data"]
+
+    def call(self, call_id: str) -> dict:
+        return ok(self.get(f"/v1/calls/{call_id}"))
+
+    def only_call(self, **filters: str) -> dict:
+        [listed] = self.calls(**filters)
+        return self.call(listed["id"])
+
+    def wait_for_call(self, state: str) -> dict:
+        [listed] = wait_until(lambda: self.calls(state=state), f"a call to be {state}")
+        return self.call(listed["id"])
+
+    def resolve(self, call_id: str, outcome: str, **fields: Any) -> httpx.Response:
+        verdict = {"attempt": 1, "outcome": outcome, "reason": "checked the bill"} | fields
+        return self.post(f"/v1/calls/{call_id}/resolve", json=verdict)
+
+    def _purchase(self, key: str | None, path: str, **options: Any) -> httpx.Request:
+        if not options.keys() & {"json", "content", "data", "files"}:
+            options["json"] = ORDER
+        if key is not None:
+            options["headers"] = {"idempotency-key": key} | options.get("headers", {})
+        return self.build_request(options.pop("method", "POST"), path, **options)
+
+
+class LiveReply:
+    """A reply that is read while it is still arriving."""
+
+    def __init__(self, reply: httpx.Response) -> None:
+        self.status_code = reply.status_code
+        self.headers = reply.headers
+        self.received = b""
+        self.aborted = False
+        self._chunks = reply.iter_bytes()
+
+    def read_until(self, expected: bytes) -> None:
+        while expected not in self.received:
+            self.received += next(self._chunks)
+
+    def read_to_end(self) -> bytes:
+        try:
+            for chunk in self._chunks:
+                self.received += chunk
+        except (httpx.RemoteProtocolError, httpx.ReadError):
+            self.aborted = True
+        return self.received
+
+
+class Connection:
+    def __init__(self, port: int) -> None:
+        self._socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def reply(self) -> httpx.Response:
+        with self._socket, http.client.HTTPResponse(self._socket) as reply:
+            reply.begin()
+            return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())
+
+    def read_until_closed(self) -> bytes:
+        received = b""
+        with self._socket, contextlib.suppress(ConnectionResetError):
+            while data := self._socket.recv(65536):
+                received += data
+        return received
+
+    def hang_up(self) -> bytes:
+        """Leaves, and returns once the server has noticed."""
+        self._socket.shutdown(socket.SHUT_WR)
+        return self.read_until_closed()
+
+
+def ok(reply: httpx.Response, status: int = 200) -> Any:
+    """The reply's JSON, after checking its status."""
+    assert reply.status_code == status, reply.text
+    return reply.json()
+
+
+def call_id(reply: httpx.Response | LiveReply) -> str:
+    return reply.headers["atmost-call"]
+
+
+def is_replay(reply: httpx.Response | LiveReply) -> bool:
+    return reply.headers.get("idempotent-replayed") == "true"
+
+
+def assert_problem(reply: httpx.Response, status: int, code: str) -> dict:
+    """Checks that the reply is atmost's own error, in the shape SDKs need, and returns `error`."""
+    problem = ok(reply, status)
+    assert problem["error"]["code"] == code, reply.text
+    assert reply.headers["content-type"] == "application/problem+json"
+    assert problem["status"] == status
+    assert problem["title"]
+    assert problem["error"]["message"]
+    return problem["error"]
