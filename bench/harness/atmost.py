@@ -1,0 +1,86 @@
+"""An atmost server, and the part of its API that sets up and checks a run."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from decimal import Decimal
+from http.client import HTTPConnection
+from typing import Any
+from urllib.parse import quote
+
+from .lab import LOOPBACK, Lab, free_port, require
+
+BATCH_LIMIT = 1000
+
+Request = dict[str, object]
+
+
+def order(account: str, name: str, amount: int) -> Request:
+    return {"method": "PUT", "path": f"/v1/accounts/{account}/orders/{name}", "body": {"amount": str(amount)}}
+
+
+def spend(account: str, name: str) -> Request:
+    return {"method": "PUT", "path": f"/v1/accounts/{account}/spends/{name}", "body": {"amount": "1"}}
+
+
+class Atmost:
+    def __init__(
+        self, lab: Lab, name: str = "atmost", *, provider: int | None = None, settings: str = "", database: str = ""
+    ) -> None:
+        """Serves the provider on that port as the upstream `bench`, with `settings` added to its TOML table."""
+        self.port = free_port()
+        self._data = lab.folder / name
+        config = lab.folder / f"{name}.toml"
+        config.write_text(f'[upstreams.bench]\nurl = "http://{LOOPBACK}:{provider}"\n{settings}\n' if provider else "")
+        flags = ["--config", str(config), "--data", str(self._data), "--listen", f"{LOOPBACK}:{self.port}"]
+        if database:
+            flags += ["--database-url", database]
+        self.process = lab.start(name, [lab.binary, "serve", *flags])
+        self.process.wait_until(self._healthy)
+        self.operator = (self._data / "operator.key").read_text().strip()
+        self.caller = (self._data / "caller.key").read_text().strip()
+
+    def _healthy(self) -> bool:
+        with closing(HTTPConnection(LOOPBACK, self.port, timeout=5)) as connection:
+            try:
+                connection.request("GET", "/healthz")
+                return connection.getresponse().status == 200
+            except OSError:
+                return False
+
+    def _api(self, method: str, path: str, token: str, body: object = None) -> Any:
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        with closing(HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
+            connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
+            reply = connection.getresponse()
+            text = reply.read().decode(errors="replace")
+        require(reply.status == 200, f"{method} {path} answered {reply.status}: {text[:500]}")
+        return json.loads(text)
+
+    def batch(self, token: str, requests: Sequence[Request], *, expect: int) -> list[Any]:
+        """Returns the bodies of the responses, which must all have the expected status."""
+        responses = []
+        for start in range(0, len(requests), BATCH_LIMIT):
+            body = {"requests": requests[start : start + BATCH_LIMIT]}
+            responses += self._api("POST", "/v1/batch", token, body)["responses"]
+        wrong = [response for response in responses if response["status"] != expect]
+        require(not wrong, f"{len(wrong):,} batched requests did not answer {expect}, such as {wrong[:1]}")
+        require(len(responses) == len(requests), f"{len(requests):,} requests got {len(responses):,} responses")
+        return [response["body"] for response in responses]
+
+    def credit(self, accounts: Sequence[str]) -> int:
+        """The sum of their balances, held credit included."""
+        reads: list[Request] = [{"method": "GET", "path": f"/v1/accounts/{account}"} for account in accounts]
+        return int(sum(Decimal(balance["total"]) for balance in self.batch(self.operator, reads, expect=200)))
+
+    def count_calls(self, state: str) -> int:
+        count, after = 0, ""
+        while True:
+            page = self._api("GET", f"/v1/calls?state={state}&limit=1000{after}", self.operator)
+            count += len(page["data"])
+            if not page.get("next"):
+                return count
+            after = f"&after={quote(str(page['next']), safe='')}"
+
+    def bytes_stored(self) -> int:
+        return sum(path.stat().st_blocks * 512 for path in self._data.rglob("*"))

@@ -1,0 +1,78 @@
+"""Running contenders in turn, and judging the results."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+
+from .lab import MB
+
+
+@dataclass(frozen=True)
+class Sample:
+    count: int
+    rate: float
+    p50_ms: float
+    p99_ms: float
+
+
+Contender = Callable[[int], Sample]
+"""Applies load for that many seconds."""
+
+
+class Report:
+    def __init__(self, seconds: int, runs: int) -> None:
+        self.runs = runs
+        self.seconds = seconds
+        self.warm_up = max(1, seconds // 3)
+        self._scenario = ""
+        self._missed: list[str] = []
+        self._failed: list[str] = []
+
+    def begin(self, scenario: str) -> None:
+        self._scenario = scenario
+        print(f"\n{scenario}", flush=True)
+
+    def line(self, label: str, text: str) -> None:
+        print(f"  {label:<48}{text}", flush=True)
+
+    def compare(self, contenders: dict[str, Contender]) -> list[float]:
+        """Returns each one's median rate. They alternate, so that drift in the machine falls on all alike."""
+        for run in contenders.values():
+            run(self.warm_up)
+        rounds = [[run(self.seconds) for run in contenders.values()] for _ in range(self.runs)]
+        medians = []
+        for label, samples in zip(contenders, zip(*rounds, strict=True), strict=True):
+            rates = [sample.rate for sample in samples]
+            p50, p99 = median(sample.p50_ms for sample in samples), median(sample.p99_ms for sample in samples)
+            medians.append(median(rates))
+            self.line(
+                label,
+                f"{median(rates):>9,.0f} /s    p50 {p50:6.2f} ms  p99 {p99:6.2f} ms"
+                f"  ({min(rates):,.0f} to {max(rates):,.0f})",
+            )
+        return medians
+
+    def ratio(self, label: str, ratio: float, *, at_least: float | None = None) -> None:
+        if at_least is None:
+            self.line(label, f"{ratio:>9.3f} x")
+        else:
+            self._judge(label, f"{ratio:>9.3f} x     target {at_least:g}", ratio >= at_least)
+
+    def memory(self, peak: int, *, under_mb: int) -> None:
+        self._judge("peak memory", f"{peak / MB:>9,.0f} MB    target under {under_mb}", peak < under_mb * MB)
+
+    def _judge(self, label: str, text: str, met: bool) -> None:
+        self.line(label, f"{text}: {'met' if met else 'MISSED'}")
+        if not met:
+            self._missed.append(f"{self._scenario}: {label}")
+
+    def fail(self, error: Exception) -> None:
+        self._failed.append(self._scenario)
+        print(f"  FAILED: {error}", *getattr(error, "__notes__", []), sep="\n    ", file=sys.stderr)
+
+    def finish(self) -> int:
+        """Prints the summary and returns the exit status."""
+        problems = [f"MISSED {target}" for target in self._missed] + [f"FAILED {name}" for name in self._failed]
+        print("", *(problems or ["No target was missed."]), sep="\n")
+        return 2 if self._failed else 1 if self._missed else 0
