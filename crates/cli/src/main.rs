@@ -1,1 +1,82 @@
-fn main() {}
+//! The `atmost` binary: the server, and the commands that operate it through its API.
+
+mod client;
+mod commands;
+mod model;
+mod output;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::client::Refusal;
+use crate::commands::{calls, completions, demo, keys, resolve};
+use crate::output::{ClosedPipe, Format};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Makes each paid or irreversible API call happen at most once.
+#[derive(Parser)]
+#[command(name = "atmost", version, after_help = "New here? `atmost demo` needs no provider key and takes seconds.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON instead of text
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a retrying client pay twice, then once
+    Demo,
+    /// List, create and revoke keys
+    Keys(keys::Args),
+    /// List calls, show one, or fetch its answer
+    Calls(calls::Args),
+    /// End an ambiguous call, or many, by saying what the provider's bill shows
+    Resolve(resolve::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let format = if cli.json { Format::Json } else { Format::Text };
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but spares every install a long C build")]
+    rustls::crypto::ring::default_provider().install_default().expect("no other provider is installed before main");
+
+    match run(cli.command, format) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&error, format);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, format: Format) -> Result<()> {
+    match command {
+        Command::Demo => block_on(demo::run(format)),
+        Command::Keys(args) => keys::run(args, format),
+        Command::Calls(args) => block_on(calls::run(args, format)),
+        Command::Resolve(args) => block_on(resolve::run(args, format)),
+        Command::Completions(args) => completions::run(args),
+    }
+}
+
+/// Runs a client command. `main` has no runtime of its own because the server builds one, and runtimes do not nest.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+fn report(error: &anyhow::Error, format: Format) {
+    output::note(format_args!("error: {error:#}"));
+    if let (Format::Json, Some(refusal)) = (format, error.downcast_ref::<Refusal>()) {
+        // The command has already failed; a stdout that takes nothing more changes nothing.
+        let _ = output::print_json(&refusal.json);
+    }
+}

@@ -1,0 +1,83 @@
+//! `atmost calls response`
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::client::Client;
+use crate::model::id_parser;
+use crate::output::{self, as_text, size};
+
+/// More than this helps nobody on a screen.
+const TERMINAL_BYTES: usize = 1 << 20;
+const CUT_SHORT: &str = "the download was cut short; run the command again";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_parser = id_parser("call"))]
+    id: String,
+    /// What arrived for this attempt, whole or not, instead of the call's answer
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Write to this file instead of stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub async fn run(client: &Client, args: &Args) -> Result<()> {
+    let body = Body::open(client, &args.id, args.attempt).await?;
+    match &args.output {
+        Some(path) => {
+            let cannot_write = || format!("cannot write {}", path.display());
+            let mut file = File::create(path).with_context(cannot_write)?;
+            body.copy(|chunk| file.write_all(chunk).with_context(cannot_write)).await
+        }
+        None if io::stdout().is_terminal() => display(body).await,
+        None => body.copy(output::write).await,
+    }
+}
+
+/// A terminal gets text, escaped; only files and pipes get the provider's exact bytes.
+async fn display(body: Body) -> Result<()> {
+    let start = body.start(TERMINAL_BYTES).await?;
+    let text = as_text(&start).context("the answer is not text; save it with --output FILE, or pipe it")?;
+    output::print(text.replace("\r\n", "\n").trim_end())?;
+    if start.len() == TERMINAL_BYTES {
+        output::note(format_args!("That is the first {}; --output FILE saves it all.", size(TERMINAL_BYTES as u64)));
+    }
+    Ok(())
+}
+
+/// A stored body on its way here. It may be gigabytes, so it is never held whole.
+pub struct Body(reqwest::Response);
+
+impl Body {
+    /// Opens a call's answer, or what arrived for one of its attempts.
+    pub async fn open(client: &Client, call: &str, attempt: Option<u32>) -> Result<Self> {
+        let response = match attempt {
+            Some(number) => client.download(&["calls", call, "attempts", &number.to_string(), "response"]).await,
+            None => client.download(&["calls", call, "response"]).await,
+        };
+        response.map(Self)
+    }
+
+    pub async fn start(mut self, max_bytes: usize) -> Result<Vec<u8>> {
+        let mut start = Vec::new();
+        while start.len() < max_bytes
+            && let Some(chunk) = self.0.chunk().await.context(CUT_SHORT)?
+        {
+            start.extend_from_slice(&chunk);
+        }
+        start.truncate(max_bytes);
+        Ok(start)
+    }
+
+    async fn copy(mut self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        while let Some(chunk) = self.0.chunk().await.context(CUT_SHORT)? {
+            write(&chunk)?;
+        }
+        Ok(())
+    }
+}

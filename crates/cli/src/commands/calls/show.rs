@@ -1,0 +1,173 @@
+//! `atmost calls show`: all that a person needs to find a call on the provider's bill, and to end it.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::response::Body;
+use crate::client::Client;
+use crate::model::{Attempt, Call, Event, Request, Response};
+use crate::output::{self, Format, Table, as_text, indent, or_dash, size, time};
+
+const EXCERPT_BYTES: usize = 600;
+const EXCERPT_LINES: usize = 12;
+
+pub async fn run(client: &Client, id: &str, format: Format) -> Result<()> {
+    let call = client.get::<Call>(&["calls", id]).await?;
+    match format {
+        Format::Json => output::print_json(&call.json),
+        Format::Text => output::print(describe(client, &call.value).await),
+    }
+}
+
+pub async fn describe(client: &Client, call: &Call) -> String {
+    let mut sections = vec![overview(call).to_string(), request(&call.request)];
+    for attempt in &call.attempts {
+        let mut section = format!("Attempt {}\n{}", attempt.number, indent(attempt_fields(attempt)));
+        if let Some(excerpt) = evidence(client, call, attempt).await {
+            section = format!("{section}\n{}", indent(indent(excerpt)));
+        }
+        sections.push(section);
+    }
+    sections.extend(history(&call.history));
+    sections.extend(next_steps(call));
+    sections.join("\n\n")
+}
+
+/// A call's state, with what it means for the caller and the bill.
+pub fn state(call: &Call) -> String {
+    let meaning = match call.state.as_str() {
+        "awaiting_approval" => "not sent until someone approves it",
+        "denied" => "never sent",
+        "preparing" => "not sent yet; the next request for it sends it",
+        "submitting" => "sent, and the provider has not answered yet",
+        "completed" if call.erased => "answered; the answer has been erased, and is not bought again",
+        "completed" => "answered; a repeat gets the stored answer",
+        "failed" => "it did not run; a repeat sends it again",
+        "ambiguous" => "it may have been billed, and there is no answer; it is not sent again",
+        "lost" => "it has no answer, and is not sent again",
+        _ => return call.state.clone(),
+    };
+    format!("{} ({meaning})", call.state)
+}
+
+fn overview(call: &Call) -> Table {
+    let mut table = Table::fields();
+    table
+        .field("Call", &call.id)
+        .field("State", state(call))
+        .optional_field("Flags", (!call.flags.is_empty()).then(|| call.flags.join(", ")))
+        .field("Upstream", &call.upstream)
+        .field("Tenant", &call.tenant)
+        .optional_field("Key", call.key.as_ref())
+        .optional_field("Subject", call.subject.as_ref())
+        .optional_field("Account", call.account.as_ref())
+        .optional_field("Charged", call.account.as_ref().and(call.charged.as_ref()))
+        .optional_field("Generation", (call.generation > 0).then_some(call.generation))
+        .field("Reference", &call.reference)
+        .field("Fingerprint", &call.fingerprint)
+        .field("Created", time(call.created_at))
+        .optional_field("Settled", call.settled_at.map(time))
+        .optional_field("Answer", call.response.as_ref().map(response));
+    table
+}
+
+fn request(request: &Request) -> String {
+    let mut table = Table::fields();
+    table.field(&request.method, &request.path).field("Body", body(request.bytes, request.content_type.as_deref()));
+    for (name, value) in &request.details {
+        match value {
+            Value::String(text) => table.field(name, text),
+            other => table.field(name, other),
+        };
+    }
+    format!("Request\n{}", indent(table))
+}
+
+fn attempt_fields(attempt: &Attempt) -> Table {
+    let outcome = match &attempt.detail {
+        Some(detail) => format!("{}: {detail}", attempt.outcome),
+        None => attempt.outcome.clone(),
+    };
+    let received = match (&attempt.received, attempt.status) {
+        (Some(received), _) => Some(response(received)),
+        (None, Some(status)) => Some(format!("status {status}")),
+        (None, None) => attempt.ended_at.map(|_| "nothing".to_owned()),
+    };
+    let mut table = Table::fields();
+    table
+        .field("Outcome", outcome)
+        // To the millisecond: a busy account's bill has many lines in each second.
+        .field("Started", format_args!("{:.3}", attempt.started_at))
+        .optional_field("Ended", attempt.ended_at.map(|at| format!("{at:.3}")))
+        .field("Reference", &attempt.reference)
+        .optional_field("Provider request id", attempt.provider_request_id.as_ref())
+        .optional_field("Received", received);
+    table
+}
+
+fn response(response: &Response) -> String {
+    format!("status {}, {}", response.status, body(response.bytes, response.content_type.as_deref()))
+}
+
+fn body(bytes: u64, content_type: Option<&str>) -> String {
+    match content_type {
+        Some(content_type) => format!("{} of {content_type}", size(bytes)),
+        None => size(bytes),
+    }
+}
+
+/// The start of what arrived for an attempt that brought no answer, set off so that it cannot pose as our own words.
+async fn evidence(client: &Client, call: &Call, attempt: &Attempt) -> Option<String> {
+    let received = attempt.received.as_ref()?;
+    if attempt.outcome == "answered" || call.erased || received.bytes == 0 {
+        return None;
+    }
+    let start = async { Body::open(client, &call.id, Some(attempt.number)).await?.start(EXCERPT_BYTES).await };
+    let start = match start.await {
+        Ok(start) => start,
+        // The rest of the call is still worth showing.
+        Err(error) => return Some(format!("Cannot fetch it: {error:#}")),
+    };
+
+    let text = as_text(&start).unwrap_or_default().trim_end();
+    let mut lines: Vec<_> = text.lines().take(EXCERPT_LINES).map(|line| format!("| {line}")).collect();
+    if lines.is_empty() || text.lines().count() > EXCERPT_LINES || received.bytes > EXCERPT_BYTES as u64 {
+        lines.push(format!("All of it: atmost calls response {} --attempt {}", call.id, attempt.number));
+    }
+    Some(lines.join("\n"))
+}
+
+fn history(events: &[Event]) -> Option<String> {
+    let mut table = Table::new(&["AT", "EVENT", "ATTEMPT", "BY", "REASON"]);
+    for event in events {
+        table.row([
+            &time(event.at),
+            &event.event,
+            &or_dash(event.attempt),
+            &or_dash(event.actor.as_ref()),
+            &or_dash(event.reason.as_ref()),
+        ]);
+    }
+    (!events.is_empty()).then(|| format!("History\n{}", indent(table)))
+}
+
+fn next_steps(call: &Call) -> Option<String> {
+    // Naming the attempt keeps a command that is pasted later from judging one that nobody looked at.
+    let attempt = call.attempts.last()?.number;
+    let resolve = |verdict| format!("atmost resolve {} --attempt {attempt} {verdict} --reason \"...\"", call.id);
+    match call.state.as_str() {
+        "ambiguous" => Some(format!(
+            "Look for attempt {attempt} on the provider's bill, then end the call with one of these.\n  \
+             It was not billed, so it may be sent again:\n    {}\n  \
+             It was billed, and you have the answer:\n    {}\n  \
+             It was billed, and the answer is gone (add --allow-paid-rerun to buy it again):\n    {}\n  \
+             Nobody will find out:\n    {}",
+            resolve("--not-billed"),
+            resolve("--completed FILE"),
+            resolve("--billed-lost"),
+            resolve("--write-off"),
+        )),
+        "lost" => Some(format!("To let it be bought once more:\n  {}", resolve("--billed-lost --allow-paid-rerun"))),
+        _ => None,
+    }
+}

@@ -1,0 +1,25 @@
+//! A module per command, each with its `Args` and a `run`.
+
+pub mod calls;
+pub mod completions;
+pub mod demo;
+pub mod keys;
+pub mod resolve;
+
+use std::path::PathBuf;
+
+/// The `--data` flag, which the server and its local clients must read alike.
+#[derive(clap::Args)]
+pub struct DataFolder {
+    /// The folder that holds the server's store and its first keys
+    #[arg(long = "data", env = "ATMOST_DATA", value_name = "DIR", default_value = ".atmost", global = true)]
+    pub path: PathBuf,
+}
+
+/// The `--database-url` flag of the commands that open the store themselves.
+#[derive(clap::Args)]
+pub struct Database {
+    /// A PostgreSQL database to use instead of SQLite in the data folder
+    #[arg(long, env = "ATMOST_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    pub database_url: Option<String>,
+}

@@ -1,0 +1,94 @@
+//! The API's documents, as far as the commands read them.
+//!
+//! States, roles and outcomes stay strings, so that an older CLI can still show what a newer server says.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Deserialize, Serialize)]
+pub struct Page<T> {
+    pub data: Vec<T>,
+    pub next: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Call {
+    pub id: String,
+    pub state: String,
+    pub tenant: String,
+    pub upstream: String,
+    pub key: Option<String>,
+    pub fingerprint: String,
+    pub reference: String,
+    pub generation: u64,
+    pub subject: Option<String>,
+    pub account: Option<String>,
+    pub charged: Option<String>,
+    pub created_at: Timestamp,
+    pub settled_at: Option<Timestamp>,
+    pub request: Request,
+    pub response: Option<Response>,
+    pub erased: bool,
+    pub flags: Vec<String>,
+    pub attempts: Vec<Attempt>,
+    pub history: Vec<Event>,
+}
+
+#[derive(Deserialize)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    pub content_type: Option<String>,
+    pub bytes: u64,
+    pub details: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+pub struct Response {
+    pub status: u16,
+    pub content_type: Option<String>,
+    pub bytes: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Attempt {
+    pub number: u32,
+    pub reference: String,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub outcome: String,
+    pub detail: Option<String>,
+    pub status: Option<u16>,
+    pub provider_request_id: Option<String>,
+    pub received: Option<Response>,
+}
+
+#[derive(Deserialize)]
+pub struct Event {
+    pub at: Timestamp,
+    pub event: String,
+    pub actor: Option<String>,
+    pub reason: Option<String>,
+    pub attempt: Option<u32>,
+}
+
+#[derive(Deserialize)]
+pub struct Key {
+    pub id: String,
+    pub name: String,
+    pub role: String,
+    pub tenant: Option<String>,
+    pub account: Option<String>,
+    pub upstreams: Option<Vec<String>>,
+    pub created_at: Timestamp,
+    pub revoked_at: Option<Timestamp>,
+}
+
+/// Checks an id's shape while arguments are parsed, so that a mistyped subcommand is not looked up as an id.
+pub fn id_parser(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |text| match text.split_once('_') {
+        Some((prefix, digits)) if prefix == kind && !digits.is_empty() => Ok(text.to_owned()),
+        _ => Err(format!("a {kind}'s id starts with `{kind}_`; `atmost {kind}s` lists them")),
+    }
+}
