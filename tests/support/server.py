@@ -30,7 +30,7 @@ class Store:
         return ["--data", str(self.data), *database]
 
     def holds(self, needle: str) -> bool:
-        """Whether the text is anywhere in the data folder, other than in the first two key files."""
+        """Whether the text is anywhere in the data folder, outside the first two key files."""
         files = [file for file in self.data.rglob("*") if file.is_file() and file.suffix != ".key"]
         assert files
         return any(needle.encode() in file.read_bytes() for file in files)
