@@ -1,0 +1,49 @@
+//! Every rule of atmost, once, with no I/O, clock or randomness.
+//!
+//! A change to the store is a [`Command`]. It names the rows it needs, then decides against a [`Txn`] that holds them.
+
+pub mod body;
+pub mod call;
+pub mod digest;
+pub mod due;
+pub mod id;
+pub mod key;
+pub mod refusal;
+pub mod request;
+pub mod route;
+pub mod row;
+pub mod stream;
+pub mod time;
+pub mod txn;
+
+pub use refusal::Refusal;
+pub use time::{Period, Time};
+pub use txn::{Command, Stop, Txn};
+
+/// A string that needs no allocation while it is short, as most names are.
+pub type Text = compact_str::CompactString;
+
+/// The longest name a user may choose for anything: a key, a tenant, a subject, an account.
+pub const MAX_NAME_BYTES: usize = 255;
+
+/// Checks a name that a user chose. Stores rely on names having no control characters, and join them with one.
+pub fn name(what: &str, text: &str) -> Result<Text, Refusal> {
+    if text.is_empty() || text.len() > MAX_NAME_BYTES || text.chars().any(char::is_control) {
+        return Err(Refusal::Invalid(format!("{what} must be 1 to {MAX_NAME_BYTES} bytes with no control characters")));
+    }
+    Ok(text.into())
+}
+
+/// Checks the reason that a person gives for a decision.
+pub fn reason(text: &str) -> Result<Text, Refusal> {
+    const MAX_BYTES: usize = 2000;
+    if text.trim().is_empty() || text.len() > MAX_BYTES {
+        return Err(Refusal::Invalid(format!("give a reason of 1 to {MAX_BYTES} bytes: it is kept in the history")));
+    }
+    Ok(text.into())
+}
+
+/// Lets serde leave out of a stored row what it would fill in anyway.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

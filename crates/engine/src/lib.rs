@@ -1,0 +1,148 @@
+//! Runs commands: take all that is queued, load what it names, decide, commit once, reply.
+//!
+//! There is no timer. Whatever queued during the last commit is the next batch, so a lone command waits for nothing
+//! and a busy store pays for one sync per batch.
+
+mod batch;
+mod job;
+mod permit;
+pub mod store;
+
+use std::{future::Future, sync::Arc};
+
+use atmost_core::{
+    Command, Refusal, Stop, Time, Txn,
+    call::{Admission, Admit},
+    id::{Ids, NodeId},
+    row::Record,
+};
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+pub use self::permit::SendPermit;
+use self::{
+    job::Job,
+    store::{Query, Reader, StoreError, Writer},
+};
+
+/// New work is refused when this much is waiting.
+const MAX_QUEUED: usize = 16_384;
+
+pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Nothing was changed.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The commit failed, or only its reply did: the change may or may not have been made.
+    #[error("{0}")]
+    Unconfirmed(String),
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(refusal) => refusal,
+            Error::Unavailable(why) | Error::Unconfirmed(why) => Refusal::StoreUnavailable(why),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    node: NodeId,
+    clock: Clock,
+    ids: Arc<Ids>,
+    reader: Arc<dyn Reader>,
+    queue: mpsc::Sender<Box<dyn Job>>,
+}
+
+impl Engine {
+    /// Returns the engine and the loop that writes for it. The loop blocks if the store does, so give it a thread.
+    /// It ends when the last clone of the engine is dropped.
+    pub fn new(
+        reader: Arc<dyn Reader>,
+        writer: Box<dyn Writer>,
+        clock: Clock,
+        ids: Ids,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        let (queue, jobs) = mpsc::channel(MAX_QUEUED);
+        let ids = Arc::new(ids);
+        let writing = batch::write_all(writer, jobs, clock.clone(), ids.clone());
+        (Self { node: ids.next(clock()), clock, ids, reader, queue }, writing)
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    pub fn now(&self) -> Time {
+        (self.clock)()
+    }
+
+    pub fn new_id<I: From<i64>>(&self) -> I {
+        self.ids.next(self.now())
+    }
+
+    /// Queues a command at once, and replies when its batch is on disk. Dropping the future does not withdraw it.
+    pub fn run<C: Command>(&self, command: C) -> impl Future<Output = Result<C::Output, Error>> + use<C> {
+        let (job, reply) = job::new(command);
+        let queued = self.queue.try_send(job).map_err(|error| match error {
+            TrySendError::Full(_) => Error::Unavailable("atmost is overloaded".into()),
+            TrySendError::Closed(_) => Error::Unavailable("atmost is stopping".into()),
+        });
+        async move {
+            queued?;
+            reply.await.unwrap_or_else(|_| Err(Error::Unconfirmed("the writer stopped".into())))
+        }
+    }
+
+    /// Runs a command that usually changes nothing, such as a replay. It queues only if it does need to write.
+    pub async fn ask<C: Command>(&self, command: C) -> Result<C::Output, Error> {
+        let mut missing = Vec::new();
+        command.names(&mut missing);
+        let mut tx = Txn::new(self.now(), self.ids.clone(), []);
+        loop {
+            let rows = self.reader.load(&missing).await?;
+            tx.add_loaded(missing.into_iter().zip(rows));
+            match tx.all_or_nothing(|tx| command.decide(tx)) {
+                Ok(_) if tx.has_writes() => break,
+                Ok(output) => return Ok(output),
+                Err(Stop::Refused(refusal)) => return Err(refusal.into()),
+                Err(Stop::Unloaded(names)) => missing = names,
+            }
+        }
+        self.run(command).await
+    }
+
+    /// The only source of permits: one is made here, after the commit of its intent has been confirmed.
+    pub async fn admit(&self, admit: Admit) -> Result<Admission<SendPermit>, Error> {
+        let admission = if admit.sender.is_some() { self.run(admit).await } else { self.ask(admit).await };
+        Ok(match admission? {
+            Admission::Send(intent) => Admission::Send(SendPermit::after_commit(intent)),
+            Admission::Sendable => Admission::Sendable,
+            Admission::Existing(call) => Admission::Existing(call),
+        })
+    }
+
+    pub async fn get<R: Record>(&self, key: R::Key) -> Result<Option<Arc<R>>, Error> {
+        let row = self.reader.load(&[R::name(key)]).await?.pop().flatten();
+        Ok(row.as_ref().and_then(R::from_row).cloned())
+    }
+
+    pub async fn list<R: Record>(&self, query: Query) -> Result<Vec<Arc<R>>, Error> {
+        Ok(self.reader.list(query).await?.iter().filter_map(R::from_row).cloned().collect())
+    }
+
+    pub fn reader(&self) -> &dyn Reader {
+        &*self.reader
+    }
+}

@@ -1,0 +1,198 @@
+//! Finds the earlier call, if any, that a request repeats.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Call, State, load};
+use crate::{
+    Command, Refusal, Stop, Text, Txn,
+    digest::{Digest, Fingerprint, Hasher},
+    id::CallId,
+    is_default,
+    request::{self, Fields, path::Path},
+    route::IdentityBy,
+    row::Name,
+};
+
+/// Bounds the row. Past it the oldest is forgotten, and a retry of that call finds the latest instead.
+const MAX_UNCLAIMED: usize = 256;
+
+/// Identities are compared only within one scope.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub tenant: Text,
+    pub upstream: Text,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub account: Option<Text>,
+}
+
+impl Scope {
+    fn hasher(&self, purpose: &str) -> Hasher {
+        let account = self.account.as_deref().unwrap_or_default();
+        Hasher::new(purpose).field(&self.tenant).field(&self.upstream).field(account)
+    }
+
+    pub(super) fn doubt(&self, fingerprint: Fingerprint) -> Digest {
+        self.hasher("doubt").field(fingerprint).finish()
+    }
+}
+
+/// How one request names its call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Naming {
+    /// By a key, or by its content: other content under the same name is a mistake.
+    Exact(Digest),
+    /// By some of its fields. Other content may take the name of a call that failed.
+    Fields(Digest),
+    /// Not at all: the same content may be a retry or a deliberate repeat.
+    Inferred { identity: Digest, marked_as_retry: bool },
+}
+
+impl Naming {
+    pub fn by_key(scope: &Scope, key: &str) -> Self {
+        Self::Exact(scope.hasher("key").field(key).finish())
+    }
+
+    pub fn new(
+        by: &IdentityBy,
+        scope: &Scope,
+        key: Option<&str>,
+        (method, path, fields): (&str, &Path, &Fields),
+        fingerprint: Fingerprint,
+        marked_as_retry: bool,
+    ) -> Result<Self, Refusal> {
+        Ok(match (by, key) {
+            (IdentityBy::Key | IdentityBy::Inferred, Some(key)) => Self::by_key(scope, key),
+            (IdentityBy::Key, None) => return Err(Refusal::KeyRequired),
+            (IdentityBy::Content, _) => Self::Exact(scope.hasher("content").field(fingerprint).finish()),
+            (IdentityBy::Inferred, None) => {
+                Self::Inferred { identity: scope.hasher("inferred").field(fingerprint).finish(), marked_as_retry }
+            }
+            (IdentityBy::Fields(pointers), _) => {
+                let mut hasher = path.hash(scope.hasher("fields").field(method));
+                for pointer in pointers {
+                    let field = fields.get(pointer)?.filter(|field| field.text.as_deref() != Some("null"));
+                    let field = field.ok_or_else(|| request::unusable(pointer, "is missing"))?;
+                    // By text where there is some, so that invoice 7 is one invoice as a number, a string or a form.
+                    hasher = hasher.field(field.text.as_ref().map_or(field.digest.as_ref(), |text| text.as_bytes()));
+                }
+                Self::Fields(hasher.finish())
+            }
+        })
+    }
+
+    pub fn identity(self) -> Digest {
+        let (Self::Exact(identity) | Self::Fields(identity) | Self::Inferred { identity, .. }) = self;
+        identity
+    }
+}
+
+/// The calls that an identity leads to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub latest: CallId,
+    /// Inferred calls whose caller has not had an answer, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unclaimed: Vec<CallId>,
+}
+
+/// The ambiguous calls that have one fingerprint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub calls: Vec<CallId>,
+}
+
+pub(super) enum Found {
+    Repeats(Arc<Call>),
+    New { ordinal: u32 },
+}
+
+pub(super) fn find(tx: &Txn, naming: Naming, fingerprint: Fingerprint) -> Result<Found, Stop> {
+    let Some(identity) = tx.get::<Identity>(naming.identity())? else { return Ok(Found::New { ordinal: 0 }) };
+    tx.need(identity.unclaimed.iter().chain([&identity.latest]).copied().map(Name::Call))?;
+    let latest = load(tx, identity.latest)?;
+    let new = Found::New { ordinal: latest.ordinal + 1 };
+    if let Naming::Inferred { marked_as_retry, .. } = naming {
+        for id in &identity.unclaimed {
+            let call = load(tx, *id)?;
+            // A caller who was told of the doubt, and asks afresh, is not retrying.
+            let was_told = matches!(call.state, State::Ambiguous | State::Lost) && !call.abandoned;
+            if !call.has_expired(tx.now()) && (marked_as_retry || !was_told) {
+                return Ok(Found::Repeats(call));
+            }
+        }
+    }
+    match naming {
+        _ if latest.has_expired(tx.now()) => Ok(new),
+        Naming::Inferred { marked_as_retry: false, .. } => Ok(new),
+        _ if latest.fingerprint == fingerprint => Ok(Found::Repeats(latest)),
+        Naming::Fields(_) if latest.state == State::Failed => Ok(new),
+        _ => Err(Refusal::KeyReused(latest.id).into()),
+    }
+}
+
+/// Makes a new call the one that its identity leads to.
+pub(super) fn point_at(tx: &mut Txn, call: &Call) -> Result<(), Stop> {
+    let mut unclaimed = Vec::new();
+    for id in tx.get::<Identity>(call.identity)?.iter().flat_map(|identity| &identity.unclaimed) {
+        if !load(tx, *id)?.has_expired(tx.now()) {
+            unclaimed.push(*id);
+        }
+    }
+    tx.put(call.identity, Identity { latest: call.id, unclaimed });
+    Ok(())
+}
+
+/// Records whether an inferred call is waiting for a retry to claim it.
+pub(super) fn set_unclaimed(tx: &mut Txn, call: &Call, unclaimed: bool) -> Result<(), Stop> {
+    if !call.terms.inferred {
+        return Ok(());
+    }
+    let identity = tx.get::<Identity>(call.identity)?;
+    if let Some(identity) = identity.filter(|identity| identity.unclaimed.contains(&call.id) != unclaimed) {
+        let mut identity = Arc::unwrap_or_clone(identity);
+        identity.unclaimed.retain(|id| *id != call.id);
+        identity.unclaimed.extend(unclaimed.then_some(call.id));
+        identity.unclaimed.drain(..identity.unclaimed.len().saturating_sub(MAX_UNCLAIMED));
+        tx.put(call.identity, identity);
+    }
+    Ok(())
+}
+
+/// Records whether a call holds back other requests with its fingerprint.
+pub(super) fn set_blocking(tx: &mut Txn, call: &Call, blocking: bool) -> Result<(), Stop> {
+    let name = call.scope.doubt(call.fingerprint);
+    let mut doubt = tx.get::<Doubt>(name)?.map(Arc::unwrap_or_clone).unwrap_or_default();
+    doubt.calls.retain(|id| *id != call.id);
+    doubt.calls.extend(blocking.then_some(call.id));
+    if doubt.calls.is_empty() {
+        tx.delete(Name::Doubt(name));
+    } else {
+        tx.put(name, doubt);
+    }
+    Ok(())
+}
+
+/// Notes whether the outcome of an inferred call reached a caller. If not, the next request like it is a retry.
+pub struct NoteDelivery {
+    pub call: CallId,
+    pub identity: Digest,
+    pub delivered: bool,
+}
+
+impl Command for NoteDelivery {
+    type Output = ();
+
+    fn names(&self, names: &mut Vec<Name>) {
+        names.extend([Name::Identity(self.identity), Name::Call(self.call)]);
+    }
+
+    fn decide(&self, tx: &mut Txn) -> Result<(), Stop> {
+        let mut call = load(tx, self.call)?;
+        if call.abandoned == self.delivered {
+            call = tx.put(self.call, Call { abandoned: !self.delivered, ..Call::clone(&call) });
+        }
+        set_unclaimed(tx, &call, !self.delivered || call.state != State::Completed)
+    }
+}

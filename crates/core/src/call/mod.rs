@@ -1,0 +1,269 @@
+//! A call: one operation that costs money or cannot be undone, with every attempt at it and every decision about it.
+//!
+//! [`Admit`] decides whether a request may be sent, [`Settle`] records what the sender saw, and [`Resolve`] lets an
+//! operator end the doubt. Each changes state through [`lifecycle::enter`], which keeps all that follows in step.
+
+mod admit;
+mod classify;
+mod erase;
+mod identity;
+mod lifecycle;
+mod resolve;
+mod settle;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::{
+    admit::{Admission, Admit, AdmitUnreachable, Intent, Request, Sender},
+    classify::{Arrival, classify},
+    erase::{Erase, EraseExpired},
+    identity::{Doubt, Identity, Naming, NoteDelivery, Scope},
+    resolve::{Resolution, Resolve},
+    settle::{Received, Report, Settle, orphaned},
+};
+use crate::{
+    Period, Refusal, Stop, Text, Time, Txn,
+    body::Body,
+    digest::{Digest, Fingerprint, Hasher},
+    id::{AttemptId, CallId, KeyId, NodeId},
+    is_default,
+    key::{Actor, Key},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Accepted and not sent, so always safe to resume.
+    Preparing,
+    Submitting,
+    Completed,
+    /// Provably not run, so it may be sent again.
+    Failed,
+    /// Maybe paid, nothing in hand.
+    Ambiguous,
+    Lost,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Preparing => "preparing",
+            Self::Submitting => "submitting",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Ambiguous => "ambiguous",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub id: CallId,
+    pub state: State,
+    pub scope: Scope,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<Text>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subject: Option<Text>,
+    pub identity: Digest,
+    pub fingerprint: Fingerprint,
+    /// How many calls had this identity before: deliberate repeats, or those whose window ran out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ordinal: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: u32,
+    /// How often an operator has asked the provider to treat the call as new.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reruns: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terms: Terms,
+    pub summary: Summary,
+    pub created_at: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settled_at: Option<Time>,
+    pub attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer: Option<Answer>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub decisions: Vec<Decision>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flags: Vec<Flag>,
+    /// Its caller left before the outcome could reach them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub abandoned: bool,
+}
+
+/// The part of its route's policy that a call carries, so that it settles the same after the route has changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    #[serde(skip_serializing_if = "is_default")]
+    pub window: Option<Period>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retain: Option<Period>,
+    /// Nothing names the call, so its identity is a guess.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inferred: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub allows_twins: bool,
+}
+
+/// Enough of a request to recognise it on a bill. It holds no query and no header, where credentials may be.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub method: Text,
+    pub path: Text,
+    pub content_type: Text,
+    pub bytes: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: Vec<(Text, Text)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub caller: KeyId,
+    pub node: NodeId,
+    pub reference: Reference,
+    pub started_at: Time,
+    pub deadline: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end: Option<Ending>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: Time,
+    pub outcome: Outcome,
+    /// Concluded from the sender's silence, so the sender's own report may still replace it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub presumed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub detail: Text,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provider_request_id: Option<Text>,
+    /// What arrived, unless it became the call's answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evidence: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Answered,
+    NotRun,
+    Unknown,
+}
+
+/// A response as it is stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub status: u16,
+    /// Values hold one character for each byte, since a header need not be UTF-8.
+    pub headers: Vec<(Text, Text)>,
+    /// `None` once erased.
+    pub body: Option<Body>,
+}
+
+impl Answer {
+    pub fn header(&self, name: &str) -> Option<&Text> {
+        self.headers.iter().find(|(held, _)| held == name).map(|(_, value)| value)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub at: Time,
+    pub act: Act,
+    /// `None` where atmost acted by its own rules.
+    pub actor: Option<Actor>,
+    pub reason: Text,
+    /// The number of the latest attempt at the time.
+    pub attempt: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Act {
+    Resolved(Resolution),
+    AllowedPaidRerun,
+    Erased,
+}
+
+/// Something that a person should know, though the call needs no decision.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Flag {
+    /// An answer came after an operator had judged its attempt.
+    AnsweredAfterResolution,
+    /// More than one attempt was answered.
+    RanTwice,
+}
+
+/// What the provider is told to know a call by.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reference(Digest);
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "atmost-{}", self.0)
+    }
+}
+
+impl Call {
+    /// Derived rather than random, so that the provider's idempotency still covers a call that a restore forgot.
+    pub fn reference(&self) -> Reference {
+        let hasher = Hasher::new("reference").field(self.identity).field(self.fingerprint);
+        Reference(hasher.number(self.ordinal).number(self.generation).number(self.reruns).finish())
+    }
+
+    pub fn is_visible_to(&self, key: &Key) -> bool {
+        key.only_tenant().is_none_or(|tenant| *tenant == self.scope.tenant)
+            && (key.grant.account.is_none() || key.grant.account == self.scope.account)
+    }
+
+    pub fn last_ending(&self) -> Option<&Ending> {
+        self.attempts.last()?.end.as_ref()
+    }
+
+    /// The stored answer, or why a caller cannot have one.
+    pub fn result(&self) -> Result<&Answer, Refusal> {
+        let detail = || self.last_ending().map(|end| end.detail.clone()).unwrap_or_default();
+        match self.state {
+            State::Completed => {
+                self.answer.as_ref().filter(|answer| answer.body.is_some()).ok_or(Refusal::ResultErased(self.id))
+            }
+            State::Preparing | State::Submitting => Err(Refusal::InFlight(self.id)),
+            State::Failed => Err(Refusal::NotSent { why: detail().into(), call: Some(self.id) }),
+            State::Ambiguous => Err(Refusal::Ambiguous { call: self.id, detail: detail() }),
+            State::Lost => Err(Refusal::Lost(self.id)),
+        }
+    }
+
+    /// Whether its identity is free again. The window starts when the call settles, so doubt never expires.
+    fn has_expired(&self, now: Time) -> bool {
+        self.settled_at.zip(self.terms.window).is_some_and(|(settled, window)| settled + window <= now)
+    }
+
+    fn record(&mut self, at: Time, act: Act, actor: Option<Actor>, reason: &str) {
+        self.decisions.push(Decision { at, act, actor, reason: reason.into(), attempt: self.attempts.len() as u32 });
+    }
+
+    fn flag(&mut self, flag: Flag) {
+        if !self.flags.contains(&flag) {
+            self.flags.push(flag);
+        }
+    }
+}
+
+fn load(tx: &Txn, id: CallId) -> Result<Arc<Call>, Stop> {
+    Ok(tx.get::<Call>(id)?.ok_or_else(|| Refusal::not_found("call", id))?)
+}

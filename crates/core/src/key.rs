@@ -1,0 +1,191 @@
+//! Keys, roles and tenants: who may do what.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Command, Refusal, Stop, Text, Time, Txn,
+    digest::{Digest, Hasher},
+    id::KeyId,
+    row::Name,
+};
+
+pub const DEFAULT_TENANT: &str = "default";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Caller,
+    Billing,
+    Approver,
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Right {
+    MakeCalls,
+    ReadCalls,
+    Operate,
+}
+
+impl Right {
+    /// The roles that have the right, whether a key bound to an account keeps it, and how a refusal words it.
+    fn rule(self) -> (&'static [Role], bool, &'static str) {
+        use Role::*;
+        match self {
+            Self::MakeCalls => (&[Caller], true, "making calls needs a caller key"),
+            Self::ReadCalls => (&[Caller, Approver, Operator], true, "reading calls needs a caller or operator key"),
+            Self::Operate => (&[Operator], false, "this needs an operator key"),
+        }
+    }
+}
+
+/// All that is kept of a token. Tokens are long and random, so a fast hash is enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TokenHash(Digest<32>);
+
+impl TokenHash {
+    pub fn of(token: &str) -> Self {
+        Self(Hasher::new("token").field(token).finish())
+    }
+
+    pub fn key_id(&self) -> KeyId {
+        KeyId(i64::from_be_bytes(*self.0.0.first_chunk().expect("a hash is longer than an id")) & i64::MAX)
+    }
+}
+
+/// What a key is for. It never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub name: Text,
+    pub role: Role,
+    pub tenant: Text,
+    /// Set for an end user or a budgeted agent, who sees nothing beyond this account.
+    pub account: Option<Text>,
+    /// `None` allows every upstream of the tenant.
+    pub upstreams: Option<Vec<Text>>,
+}
+
+impl Grant {
+    pub fn new(name: &str, role: Role) -> Self {
+        Self { name: name.into(), role, tenant: DEFAULT_TENANT.into(), account: None, upstreams: None }
+    }
+
+    fn check(&self) -> Result<(), Refusal> {
+        crate::name("a key's name", &self.name)?;
+        crate::name("a tenant", &self.tenant)?;
+        self.account.as_ref().map(|account| crate::name("an account", account)).transpose()?;
+        if self.role != Role::Caller && (self.account.is_some() || self.upstreams.is_some()) {
+            return Err(Refusal::Invalid("only a caller key can be limited to an account or to upstreams".into()));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    pub id: KeyId,
+    pub hash: TokenHash,
+    pub grant: Grant,
+    pub created_at: Time,
+    pub revoked_at: Option<Time>,
+}
+
+/// Who made a decision, as the history names them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Actor {
+    pub key: KeyId,
+    pub name: Text,
+}
+
+impl Key {
+    pub fn require(&self, right: Right) -> Result<(), Refusal> {
+        let (roles, kept_when_bound, needs) = right.rule();
+        if self.revoked_at.is_some() {
+            Err(Refusal::Unauthorized)
+        } else if !roles.contains(&self.grant.role) {
+            Err(Refusal::Forbidden(format!("{needs}, and key {:?} has another role", self.grant.name)))
+        } else if self.grant.account.is_some() && !kept_when_bound {
+            Err(Refusal::Forbidden("a key bound to an account can only make and read its own calls".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The one tenant that this key sees, or `None` for an operator, who sees all.
+    pub fn only_tenant(&self) -> Option<&Text> {
+        (self.grant.role != Role::Operator).then_some(&self.grant.tenant)
+    }
+
+    pub fn actor(&self) -> Actor {
+        Actor { key: self.id, name: self.grant.name.clone() }
+    }
+}
+
+/// Checks a key inside the commit that acts for it, which is what makes a revocation take effect at once.
+pub(crate) fn authorise(tx: &Txn, id: KeyId, right: Right) -> Result<Arc<Key>, Stop> {
+    let key = tx.get::<Key>(id)?.ok_or(Refusal::Unauthorized)?;
+    key.require(right)?;
+    Ok(key)
+}
+
+/// Whose authority a change to the keys rests on.
+#[derive(Clone, Copy)]
+pub enum Authority {
+    Key(KeyId),
+    /// Whoever runs the process holds the data, and so needs no key.
+    Host,
+}
+
+impl Authority {
+    fn check(self, tx: &Txn) -> Result<(), Stop> {
+        match self {
+            Self::Key(id) => authorise(tx, id, Right::Operate).map(drop),
+            Self::Host => Ok(()),
+        }
+    }
+}
+
+/// Makes a key. A token that is already known keeps the key it has, revoked or not.
+pub struct CreateKey {
+    pub by: Authority,
+    pub hash: TokenHash,
+    pub grant: Grant,
+}
+
+impl Command for CreateKey {
+    type Output = Arc<Key>;
+
+    fn names(&self, names: &mut Vec<Name>) {
+        names.push(Name::Key(self.hash.key_id()));
+    }
+
+    fn decide(&self, tx: &mut Txn) -> Result<Arc<Key>, Stop> {
+        self.by.check(tx)?;
+        self.grant.check()?;
+        let id = self.hash.key_id();
+        let key = Key { id, hash: self.hash, grant: self.grant.clone(), created_at: tx.now(), revoked_at: None };
+        Ok(tx.get(id)?.unwrap_or_else(|| tx.put(id, key)))
+    }
+}
+
+pub struct RevokeKey {
+    pub by: Authority,
+    pub key: KeyId,
+}
+
+impl Command for RevokeKey {
+    type Output = Arc<Key>;
+
+    fn names(&self, names: &mut Vec<Name>) {
+        names.push(Name::Key(self.key));
+    }
+
+    fn decide(&self, tx: &mut Txn) -> Result<Arc<Key>, Stop> {
+        self.by.check(tx)?;
+        let key = tx.get::<Key>(self.key)?.ok_or_else(|| Refusal::not_found("key", self.key))?;
+        Ok(tx.put(key.id, Key { revoked_at: key.revoked_at.or(Some(tx.now())), ..Key::clone(&key) }))
+    }
+}

@@ -1,0 +1,126 @@
+use std::io::BufReader;
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::Value;
+
+use super::*;
+
+const JSON: &str = "application/json";
+const FORM: &str = "application/x-www-form-urlencoded";
+
+fn read(content_type: &str, body: &str, wanted: &[&str]) -> Result<Content, Unreadable> {
+    let framing = Framing { content_type: content_type.into(), ..Framing::default() };
+    Content::read(&framing, body.as_bytes(), wanted.iter().copied().map(Text::from).collect())
+}
+
+fn digest(content_type: &str, body: &str) -> Digest<32> {
+    read(content_type, body, &[]).unwrap().digest
+}
+
+fn multipart(boundary: &str, parts: &[(&str, &str)]) -> Content {
+    let part = |(name, value): &(&str, &str)| {
+        format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n")
+    };
+    let body = format!("{}--{boundary}--\r\n", parts.iter().map(part).collect::<String>());
+    read(&format!("multipart/form-data; boundary={boundary}"), &body, &["/model"]).unwrap()
+}
+
+#[test]
+fn spelling_is_ignored_and_meaning_is_not() {
+    let cases = [
+        ("key order and space", JSON, r#"{"a":1,"b":[2]}"#, " { \"b\" : [ 2 ],\n\"a\":1 } ", true),
+        ("escapes", JSON, r#""\u00e9\/\ud83d\ude00""#, "\"é/😀\"", true),
+        ("integers beyond a double", JSON, "9007199254740992", "9007199254740993", false),
+        ("number text", JSON, "1.0", "1", false),
+        ("a string is not a number", JSON, "\"1\"", "1", false),
+        ("array order", JSON, "[1,2]", "[2,1]", false),
+        ("nesting", JSON, "[[1],2]", "[[1,2]]", false),
+        ("the order of a repeated key", JSON, r#"{"a":1,"a":2}"#, r#"{"a":2,"a":1}"#, false),
+        ("lone surrogates", JSON, r#""\ud83d""#, r#""\ud83e""#, false),
+        ("form order and encoding", FORM, "a=x+y&b=2", "b=%32&a=x%20y", true),
+        ("the order within one name", FORM, "a=1&a=2", "a=2&a=1", false),
+        ("the order within a list", FORM, "i[][a]=1&i[][b]=2&i[][a]=3", "i[][a]=1&i[][a]=3&i[][b]=2", false),
+        ("bytes that are not UTF-8", FORM, "a=%ff", "a=%fe", false),
+    ];
+    for (why, content_type, a, b, same) in cases {
+        assert_eq!(digest(content_type, a) == digest(content_type, b), same, "{why}");
+    }
+}
+
+#[test]
+fn multipart_is_its_parts_whatever_the_boundary() {
+    let audio = "x".repeat(1_000_000);
+    let first = multipart("one", &[("model", "m"), ("file", &audio)]);
+    assert_eq!(first.digest, multipart("two", &[("file", &audio), ("model", "m")]).digest);
+    assert_ne!(first.digest, multipart("one", &[("model", "m"), ("file", &audio[1..])]).digest);
+    assert_eq!(first.fields.get("/model").unwrap().unwrap().text.as_deref(), Some("m"));
+}
+
+#[test]
+fn malformed_bodies_are_refused() {
+    let deep = "[".repeat(100_000);
+    for body in ["{", "[1,]", r#"{"a":1,}"#, "01", "1 2", "\"a\nb\"", r#""\x""#, "tru", "NaN", &deep] {
+        assert!(matches!(read(JSON, body, &[]), Err(Unreadable::Refused(_))), "{body:.20}");
+    }
+    for body in ["--b\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\ncut", &"x".repeat(1_000_000)] {
+        assert!(matches!(read("multipart/form-data; boundary=b", body, &[]), Err(Unreadable::Refused(_))));
+    }
+}
+
+#[test]
+fn a_field_in_doubt_cannot_be_read() {
+    let text = |content_type, body| {
+        let content = read(content_type, body, &["/a/b"]).unwrap();
+        content.fields.get("/a/b").map(|field| field.and_then(|field| field.text.clone())).map_err(drop)
+    };
+    assert_eq!(text(JSON, r#"{"b":1,"a":{"b":2.50}}"#), Ok(Some("2.50".into())));
+    assert_eq!(text(FORM, "a[b]=7"), Ok(Some("7".into())));
+    assert_eq!(text(JSON, r#"{"a":{}}"#), Ok(None));
+    assert_eq!(text(JSON, r#"{"a":{"b":1,"\u0062":2}}"#), Err(()));
+    assert_eq!(text(JSON, r#"{"a":{"b":1},"a":{}}"#), Err(()));
+    assert_eq!(text(FORM, "a[b]=1&a[b]=2"), Err(()));
+    assert_eq!(text(FORM, r#"{"a":{"b":1}}"#), Err(()));
+    assert_eq!(text("text/plain", r#"{"a":{"b":1}}"#), Err(()));
+}
+
+#[test]
+fn a_key_is_the_same_quoted_or_bare() {
+    assert_eq!(idempotency_key(r#""a\"b\\""#), idempotency_key(r#"a"b\"#));
+    assert!(idempotency_key("\"\"").is_err());
+}
+
+/// Stored calls are found by these values. If this test fails, every user would pay again.
+#[test]
+fn the_fingerprint_rule_has_not_changed() {
+    let long = format!(r#"{{"z":[1.0,true,null],"a":"{}"}}"#, "é".repeat(300));
+    let path = Path::parse("/v1/run").unwrap();
+    let contents = [(JSON, long.as_str()), (FORM, "b=2&a=1"), ("audio/wav", "RIFF"), ("", "")];
+    let contents = contents.map(|(kind, body)| read(kind, body, &[]).unwrap());
+    let all = contents.iter().chain([&multipart("b", &[("model", "m")])]).fold(Hasher::new("all"), |all, content| {
+        all.field(content.fingerprint("POST", &path, "q=1", [("x-version", b"2".as_slice())].into_iter()))
+    });
+    assert_eq!(all.finish::<16>().to_string(), "GOLDEN");
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let scalar =
+        prop_oneof![Just(Value::Null), (0..3).prop_map(Value::from), ".{0,2}|a{250,260}".prop_map(Value::from)];
+    scalar.prop_recursive(4, 40, 4, |inner| {
+        let members = prop::collection::vec(("[ab]{0,2}", inner.clone()), 0..4);
+        prop_oneof![prop::collection::vec(inner, 0..4).prop_map(Value::from), members.prop_map(Value::from_iter)]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn json_digests_are_equal_just_when_the_values_are(a in any_json(), b in any_json(), buffer in 1..9usize) {
+        let mut respelled = a.clone();
+        respelled.sort_all_objects();
+        let (framing, pretty) = (Framing { content_type: JSON.into(), ..Framing::default() }, format!("{respelled:#}"));
+        let in_pieces = Content::read(&framing, BufReader::with_capacity(buffer, pretty.as_bytes()), vec![]).unwrap();
+        prop_assert_eq!(in_pieces.digest, digest(JSON, &a.to_string()));
+        prop_assert_eq!(in_pieces.digest == digest(JSON, &b.to_string()), a == b);
+    }
+}

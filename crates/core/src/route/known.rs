@@ -1,0 +1,115 @@
+//! Remembers each upstream's name and identity rules, because changing either would buy old calls again.
+
+use serde::{Deserialize, Serialize};
+
+use super::{IdentityRule, Matcher, Route};
+use crate::{Command, Refusal, Stop, Text, Txn, row::Name};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KnownUpstream {
+    pub name: Text,
+    /// In the order of the routes. `None` marks a route that is not guarded.
+    rules: Vec<(Matcher, Option<IdentityRule>)>,
+}
+
+impl KnownUpstream {
+    pub fn new(name: Text, routes: &[Route]) -> Self {
+        let rule = |route: &Route| (route.matcher.clone(), route.policy.guard.then(|| route.policy.identity.clone()));
+        Self { name, rules: routes.iter().map(rule).collect() }
+    }
+
+    fn rule_for(&self, requests: &Matcher) -> Option<&Option<IdentityRule>> {
+        self.rules.iter().find(|(matcher, _)| matcher.covers(requests)).map(|(_, rule)| rule)
+    }
+
+    /// Describes some request that was guarded before and would now have another identity.
+    /// Adding, splitting or reordering routes is no change if every such request keeps its rule.
+    fn change_to(&self, new: &Self) -> Option<String> {
+        let pairs = self.rules.iter().flat_map(|(old, _)| new.rules.iter().map(move |(new, _)| (old, new)));
+        pairs.filter_map(|(old, new)| old.intersect(new)).find_map(|both| {
+            both.methods.iter().find_map(|method| {
+                let requests = Matcher { methods: vec![method.clone()], ..both.clone() };
+                let (was, is) = (self.rule_for(&requests)?.as_ref()?, new.rule_for(&requests)?.as_ref());
+                let now = is.map_or("unguarded".into(), |rule| format!("`{rule}`"));
+                (Some(was) != is).then(|| {
+                    format!("the identity of {method} {} on {} was `{was}` and is now {now}", both.path, self.name)
+                })
+            })
+        })
+    }
+}
+
+/// Compares the configured upstreams with the stored ones, at start-up.
+pub struct RecordUpstreams {
+    pub configured: Vec<KnownUpstream>,
+    pub stored: Vec<Text>,
+    pub acknowledged: bool,
+}
+
+impl Command for RecordUpstreams {
+    type Output = ();
+
+    fn names(&self, names: &mut Vec<Name>) {
+        names.extend(self.configured.iter().map(|upstream| Name::KnownUpstream(upstream.name.clone())));
+    }
+
+    fn decide(&self, tx: &mut Txn) -> Result<(), Stop> {
+        let is_configured = |name: &&Text| self.configured.iter().any(|upstream| upstream.name == name);
+        let gone: Vec<_> = self.stored.iter().filter(|name| !is_configured(name)).collect();
+        for upstream in &self.configured {
+            let mut upstream = upstream.clone();
+            let known = tx.get::<KnownUpstream>(upstream.name.clone())?;
+            let change = match &known {
+                Some(known) => known.change_to(&upstream),
+                None => gone.first().map(|old| format!("the upstream {old} is gone and {} is new", upstream.name)),
+            };
+            if let Some(change) = change.filter(|_| !self.acknowledged) {
+                return Err(Refusal::Invalid(format!(
+                    "{change}, so calls made before could be paid for again; \
+                     undo the change, or start once with --acknowledge-identity-change"
+                ))
+                .into());
+            }
+            // The rule of a route that was removed is kept, in case the route comes back with another.
+            for (matcher, rule) in known.iter().flat_map(|known| &known.rules) {
+                if upstream.rule_for(matcher).is_none() {
+                    upstream.rules.push((matcher.clone(), rule.clone()));
+                }
+            }
+            tx.put(upstream.name.clone(), upstream);
+        }
+        if self.acknowledged {
+            gone.into_iter().for_each(|name| tx.delete(Name::KnownUpstream(name.clone())));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::route::IdentityBy::{self, *};
+
+    fn upstream(routes: &[(&str, IdentityBy)]) -> KnownUpstream {
+        let rule = |(path, by): &(&str, IdentityBy)| {
+            let matcher = Matcher { path: path.parse().unwrap(), ..Matcher::every_write() };
+            (matcher, Some(IdentityRule { by: by.clone(), window: None, headers: vec![] }))
+        };
+        KnownUpstream { name: "acme".into(), rules: routes.iter().map(rule).collect() }
+    }
+
+    #[test]
+    fn only_a_request_that_changes_its_rule_is_a_change() {
+        let before = upstream(&[("/a", Content), ("/v1/{*rest}", Key)]);
+        let cases = [
+            ("reordered", vec![("/v1/{*rest}", Key), ("/a", Content)], false),
+            ("a new path", vec![("/a", Content), ("/b", Inferred)], false),
+            ("split, with the same rule", vec![("/v1/x", Key), ("/v1/{*rest}", Key)], false),
+            ("split, with another", vec![("/v1/x", Content), ("/v1/{*rest}", Key)], true),
+            ("swallowed by a wider route", vec![("/{*rest}", Key)], true),
+        ];
+        for (why, routes, changed) in cases {
+            assert_eq!(before.change_to(&upstream(&routes)).is_some(), changed, "{why}");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The kinds of row that a store keeps, and the names by which commands ask for them.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    Text,
+    body::Chunk,
+    call::{Call, Doubt, Identity},
+    digest::Digest,
+    due::{Due, Task},
+    id::{BodyId, CallId, KeyId},
+    key::Key,
+    route::KnownUpstream,
+};
+
+/// A type that is stored as one kind of row.
+pub trait Record: Sized {
+    type Key;
+
+    fn name(key: Self::Key) -> Name;
+    fn into_row(this: Arc<Self>) -> Row;
+    fn from_row(row: &Row) -> Option<&Arc<Self>>;
+}
+
+macro_rules! records {
+    ($($record:ident by $key:ty,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind {
+            $($record,)*
+        }
+
+        /// Names one row, whether or not it exists.
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Name {
+            $($record($key),)*
+        }
+
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Row {
+            $($record(Arc<$record>),)*
+        }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$record,)*];
+        }
+
+        impl Name {
+            pub fn kind(&self) -> Kind {
+                match self {
+                    $(Self::$record(_) => Kind::$record,)*
+                }
+            }
+        }
+
+        impl Row {
+            pub fn from_json(kind: Kind, json: &str) -> serde_json::Result<Self> {
+                match kind {
+                    $(Kind::$record => serde_json::from_str(json).map(Self::$record),)*
+                }
+            }
+        }
+
+        $(impl Record for $record {
+            type Key = $key;
+
+            fn name(key: $key) -> Name {
+                Name::$record(key)
+            }
+
+            fn into_row(this: Arc<Self>) -> Row {
+                Row::$record(this)
+            }
+
+            fn from_row(row: &Row) -> Option<&Arc<Self>> {
+                if let Row::$record(this) = row { Some(this) } else { None }
+            }
+        })*
+    };
+}
+
+records! {
+    Key by KeyId,
+    KnownUpstream by Text,
+    Doubt by Digest,
+    Identity by Digest,
+    Call by CallId,
+    Chunk by (BodyId, u32),
+    Due by Task,
+}

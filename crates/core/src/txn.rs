@@ -1,0 +1,148 @@
+//! Commands, and the loaded rows that they decide against.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::{
+    Refusal, Time,
+    id::Ids,
+    row::{Name, Record, Row},
+};
+
+/// One change to the store, or a question that may turn out to need one.
+pub trait Command: Send + Sync + 'static {
+    type Output: Send + 'static;
+
+    /// The rows that `decide` is expected to read. Leaving one out costs a round, never a wrong answer.
+    fn names(&self, names: &mut Vec<Name>);
+
+    /// May run several times; only the writes of the run that is committed count.
+    fn decide(&self, tx: &mut Txn) -> Result<Self::Output, Stop>;
+}
+
+/// Why a command stopped short. Either way its writes are undone.
+#[derive(Debug, PartialEq)]
+pub enum Stop {
+    Refused(Refusal),
+    /// It read rows that were not loaded, and must run again with them: "not loaded" never reads as "absent".
+    Unloaded(Vec<Name>),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// What a store must do to one row.
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// The row is known not to exist, and the commit must fail if it does.
+    Insert(Name, Row),
+    Put(Name, Row),
+    Delete(Name),
+}
+
+#[derive(Clone)]
+struct Slot {
+    row: Option<Row>,
+    absent_in_store: bool,
+    changed: bool,
+}
+
+/// The rows loaded for a batch, with the changes that its commands have made so far.
+pub struct Txn {
+    now: Time,
+    ids: Arc<Ids>,
+    slots: IndexMap<Name, Slot, foldhash::fast::RandomState>,
+    /// What each write replaced, oldest first; `None` where it made the slot.
+    undo: Vec<(usize, Option<Slot>)>,
+}
+
+impl Txn {
+    pub fn new(now: Time, ids: Arc<Ids>, loaded: impl IntoIterator<Item = (Name, Option<Row>)>) -> Self {
+        let mut tx = Self { now, ids, slots: IndexMap::default(), undo: Vec::new() };
+        tx.add_loaded(loaded);
+        tx
+    }
+
+    pub fn add_loaded(&mut self, loaded: impl IntoIterator<Item = (Name, Option<Row>)>) {
+        let slot = |row: Option<Row>| Slot { absent_in_store: row.is_none(), row, changed: false };
+        self.slots.extend(loaded.into_iter().map(|(name, row)| (name, slot(row))));
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn new_id<I: From<i64>>(&self) -> I {
+        self.ids.next(self.now)
+    }
+
+    pub fn get<R: Record>(&self, key: R::Key) -> Result<Option<Arc<R>>, Stop> {
+        let name = R::name(key);
+        match self.slots.get(&name) {
+            Some(slot) => Ok(slot.row.as_ref().and_then(R::from_row).cloned()),
+            None => Err(Stop::Unloaded(vec![name])),
+        }
+    }
+
+    /// Asks for many rows in one round, where reading them in turn would take a round each.
+    pub fn need(&self, names: impl IntoIterator<Item = Name>) -> Result<(), Stop> {
+        let missing: Vec<_> = names.into_iter().filter(|name| !self.slots.contains_key(name)).collect();
+        if missing.is_empty() { Ok(()) } else { Err(Stop::Unloaded(missing)) }
+    }
+
+    pub fn put<R: Record>(&mut self, key: R::Key, record: R) -> Arc<R> {
+        let record = Arc::new(record);
+        self.write(R::name(key), Some(R::into_row(record.clone())));
+        record
+    }
+
+    /// Declares that a row is under a fresh id: it needs no loading, and the commit fails if it exists after all.
+    pub fn reserve(&mut self, name: Name) {
+        self.slots.entry(name).or_insert(Slot { row: None, absent_in_store: true, changed: false });
+    }
+
+    pub fn delete(&mut self, name: Name) {
+        self.write(name, None);
+    }
+
+    fn write(&mut self, name: Name, row: Option<Row>) {
+        let absent_in_store = self.slots.get(&name).is_some_and(|slot| slot.absent_in_store);
+        let replaced = self.slots.insert_full(name, Slot { row, absent_in_store, changed: true });
+        self.undo.push(replaced);
+    }
+
+    /// Runs `work`, and undoes its writes if it fails.
+    pub fn all_or_nothing<T, E>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let mark = self.undo.len();
+        let result = work(self);
+        if result.is_err() {
+            for (index, replaced) in self.undo.drain(mark..).rev() {
+                match replaced {
+                    Some(slot) => self.slots[index] = slot,
+                    None => self.slots.truncate(index),
+                }
+            }
+        }
+        result
+    }
+
+    pub fn has_writes(&self) -> bool {
+        !self.undo.is_empty()
+    }
+
+    /// The last state of each changed row: a row that a batch changes many times is written once.
+    pub fn into_writes(self) -> Vec<Write> {
+        let changed = self.slots.into_iter().filter(|(_, slot)| slot.changed);
+        let write = |(name, slot): (Name, Slot)| match (slot.row, slot.absent_in_store) {
+            (Some(row), true) => Some(Write::Insert(name, row)),
+            (Some(row), false) => Some(Write::Put(name, row)),
+            (None, true) => None,
+            (None, false) => Some(Write::Delete(name)),
+        };
+        changed.filter_map(write).collect()
+    }
+}

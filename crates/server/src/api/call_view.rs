@@ -1,0 +1,173 @@
+//! A call as users see it.
+
+use std::collections::BTreeMap;
+
+use atmost_core::{
+    Text, Time,
+    call::{Act, Answer, Attempt, Call, Decision, Flag, Outcome, State},
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Call)]
+pub struct CallView {
+    id: String,
+    state: State,
+    tenant: String,
+    upstream: String,
+    key: Option<String>,
+    fingerprint: String,
+    /// What the provider was, or will next be, told to know the call by.
+    reference: String,
+    generation: u32,
+    subject: Option<String>,
+    account: Option<String>,
+    charged: Option<String>,
+    created_at: String,
+    settled_at: Option<String>,
+    request: RequestSummary,
+    response: Option<ResponseSummary>,
+    erased: bool,
+    flags: Vec<Flag>,
+    attempts: Vec<AttemptView>,
+    history: Vec<HistoryEntry>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RequestSummary {
+    method: String,
+    path: String,
+    content_type: String,
+    bytes: u64,
+    details: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ResponseSummary {
+    status: u16,
+    content_type: Option<String>,
+    bytes: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Attempt)]
+struct AttemptView {
+    number: u32,
+    reference: String,
+    started_at: String,
+    ended_at: Option<String>,
+    /// `running`, `answered`, `not_run` or `unknown`.
+    outcome: &'static str,
+    detail: Option<String>,
+    status: Option<u16>,
+    provider_request_id: Option<String>,
+    /// What arrived, unless it became the call's answer or was erased.
+    received: Option<ResponseSummary>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct HistoryEntry {
+    at: String,
+    event: &'static str,
+    actor: Option<String>,
+    reason: Option<String>,
+    attempt: u32,
+}
+
+pub fn view(call: &Call) -> CallView {
+    let summary = &call.summary;
+    CallView {
+        id: call.id.to_string(),
+        state: call.state,
+        tenant: call.scope.tenant.to_string(),
+        upstream: call.scope.upstream.to_string(),
+        key: text(&call.key),
+        fingerprint: call.fingerprint.to_string(),
+        reference: call.reference().to_string(),
+        generation: call.generation,
+        subject: text(&call.subject),
+        account: text(&call.scope.account),
+        charged: None,
+        created_at: call.created_at.to_string(),
+        settled_at: call.settled_at.map(|at| at.to_string()),
+        request: RequestSummary {
+            method: summary.method.to_string(),
+            path: summary.path.to_string(),
+            content_type: summary.content_type.to_string(),
+            bytes: summary.bytes,
+            details: summary.details.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+        },
+        response: call.answer.as_ref().and_then(response),
+        erased: call.is_erased(),
+        flags: call.flags.clone(),
+        attempts: call.attempts.iter().zip(1..).map(attempt).collect(),
+        history: history(call),
+    }
+}
+
+fn text(text: &Option<Text>) -> Option<String> {
+    text.as_ref().map(Text::to_string)
+}
+
+fn non_empty(text: &Text) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_string())
+}
+
+fn response(answer: &Answer) -> Option<ResponseSummary> {
+    let content_type = answer.header("content-type").map(Text::to_string);
+    Some(ResponseSummary { status: answer.status, content_type, bytes: answer.body?.bytes })
+}
+
+fn outcome_name(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Answered => "answered",
+        Outcome::NotRun => "not_run",
+        Outcome::Unknown => "unknown",
+    }
+}
+
+fn attempt((attempt, number): (&Attempt, u32)) -> AttemptView {
+    let end = attempt.end.as_ref();
+    AttemptView {
+        number,
+        reference: attempt.reference.to_string(),
+        started_at: attempt.started_at.to_string(),
+        ended_at: end.map(|end| end.at.to_string()),
+        outcome: end.map_or("running", |end| outcome_name(end.outcome)),
+        detail: end.and_then(|end| non_empty(&end.detail)),
+        status: end.and_then(|end| end.status),
+        provider_request_id: end.and_then(|end| text(&end.provider_request_id)),
+        received: end.and_then(|end| response(end.evidence.as_ref()?)),
+    }
+}
+
+/// Attempts and decisions, as one timeline.
+fn history(call: &Call) -> Vec<HistoryEntry> {
+    let mut entries = Vec::new();
+    let mut add = |at: Time, event, actor, reason, attempt| {
+        entries.push((at, HistoryEntry { at: at.to_string(), event, actor, reason, attempt }));
+    };
+    for (attempt, number) in call.attempts.iter().zip(1..) {
+        add(attempt.started_at, "started", Some(attempt.caller.to_string()), None, number);
+        if let Some(end) = &attempt.end {
+            add(end.at, outcome_name(end.outcome), None, non_empty(&end.detail), number);
+        }
+    }
+    for Decision { at, act, actor, reason, attempt } in &call.decisions {
+        let event = match act {
+            Act::Resolved(resolution) => resolution.name(),
+            Act::AllowedPaidRerun => "paid_rerun_allowed",
+            Act::Erased => "erased",
+        };
+        add(
+            *at,
+            event,
+            actor.as_ref().map(|actor| format!("{} ({})", actor.name, actor.key)),
+            non_empty(reason),
+            *attempt,
+        );
+    }
+    entries.sort_by_key(|(at, _)| *at);
+    entries.into_iter().map(|(_, entry)| entry).collect()
+}

@@ -1,0 +1,127 @@
+use std::sync::Arc;
+
+use atmost_core::{
+    Refusal, Text,
+    call::{self, Answer, Call, Erase},
+    id::CallId,
+    key::{Key, Right},
+};
+use atmost_engine::store::{self, CallFilter};
+use axum::{Json, extract::State, response::Response};
+use http::{HeaderValue, header};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::{
+    Reply, Routes,
+    call_view::{CallView, view},
+    extract::{Live, Path, Query, parsed},
+    page::{Limit, Page},
+};
+use crate::app::App;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_calls))
+        .routes(routes!(get_call))
+        .routes(routes!(get_response, erase_response))
+        .routes(routes!(get_attempt_response))
+}
+
+/// A call that the key may not see does not exist for it.
+pub async fn find(app: &App, key: &Key, id: &str) -> Result<Arc<Call>, Refusal> {
+    key.require(Right::ReadCalls)?;
+    let call = app.engine.get::<Call>(id.parse()?).await?;
+    call.filter(|call| call.is_visible_to(key)).ok_or_else(|| Refusal::not_found("call", id))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ListCalls {
+    #[param(inline)]
+    state: Option<call::State>,
+    /// For operators. Any other key sees its own tenant.
+    tenant: Option<String>,
+    upstream: Option<String>,
+    subject: Option<String>,
+    account: Option<String>,
+    key: Option<String>,
+    limit: Option<u32>,
+    #[serde(default, deserialize_with = "parsed")]
+    #[param(value_type = Option<String>)]
+    after: Option<CallId>,
+}
+
+/// Lists calls, newest first.
+#[utoipa::path(get, path = "/v1/calls", params(ListCalls), responses((status = 200, description = "A page", body = Page<CallView>)))]
+async fn list_calls(
+    State(app): State<Arc<App>>,
+    Live(key): Live,
+    Query(list): Query<ListCalls>,
+) -> Reply<Json<Page<CallView>>> {
+    key.require(Right::ReadCalls)?;
+    let limit = Limit::new(list.limit)?;
+    let name = |what, text: Option<String>| text.map(|text| atmost_core::name(what, &text)).transpose();
+    let filter = CallFilter {
+        state: list.state,
+        tenant: name("tenant", list.tenant)?.or(key.only_tenant().cloned()),
+        upstream: name("upstream", list.upstream)?,
+        subject: name("subject", list.subject)?,
+        account: name("account", list.account)?.or(key.grant.account.clone()),
+        key: name("key", list.key)?,
+    };
+    let mut calls =
+        app.engine.list::<Call>(store::Query::Calls { filter, after: list.after, limit: limit.to_fetch() }).await?;
+    calls.retain(|call| call.is_visible_to(&key));
+    Ok(Json(limit.page(&calls, |call| call.id, view)))
+}
+
+/// Shows a call, with its attempts and history.
+#[utoipa::path(get, path = "/v1/calls/{id}", params(("id" = String, Path)), responses((status = 200, description = "The call", body = CallView)))]
+async fn get_call(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Json<CallView>> {
+    Ok(Json(view(&*find(&app, &key, &id).await?)))
+}
+
+/// The bytes of a call's stored answer. `Atmost-Status` has the provider's status.
+#[utoipa::path(get, path = "/v1/calls/{id}/response", params(("id" = String, Path)), responses((status = 200, description = "The body", content_type = "*/*")))]
+async fn get_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Response> {
+    let call = find(&app, &key, &id).await?;
+    download(&app, call.id, call.answer.as_ref().ok_or_else(|| Refusal::not_found("answer to the call", id))?).await
+}
+
+/// What arrived for an attempt that gave no answer, such as an error or the start of a stream.
+#[utoipa::path(get, path = "/v1/calls/{id}/attempts/{number}/response", params(("id" = String, Path), ("number" = u32, Path)), responses((status = 200, description = "The body", content_type = "*/*")))]
+async fn get_attempt_response(
+    State(app): State<Arc<App>>,
+    Live(key): Live,
+    Path((id, number)): Path<(String, usize)>,
+) -> Reply<Response> {
+    let call = find(&app, &key, &id).await?;
+    let evidence =
+        call.attempts.get(number.wrapping_sub(1)).and_then(|attempt| attempt.end.as_ref()?.evidence.as_ref());
+    download(&app, call.id, evidence.ok_or_else(|| Refusal::not_found("response kept for the attempt", number))?).await
+}
+
+/// Erases a call's stored bodies. The call is still never bought again.
+#[utoipa::path(delete, path = "/v1/calls/{id}/response", params(("id" = String, Path)), responses((status = 200, description = "The call", body = CallView)))]
+async fn erase_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Json<CallView>> {
+    Ok(Json(view(&*app.engine.run(Erase { by: key.id, call: id.parse()? }).await?)))
+}
+
+async fn download(app: &App, call: CallId, answer: &Answer) -> Reply<Response> {
+    let body = answer.body.ok_or(Refusal::ResultErased(call))?;
+    let mut response = Response::new(app.bodies.open(call, body).await?);
+    let headers = response.headers_mut();
+    for name in [header::CONTENT_TYPE, header::CONTENT_ENCODING] {
+        let value = answer.header(name.as_str()).map(Text::as_str).and_then(|value| value.parse().ok());
+        headers.extend(value.map(|value: HeaderValue| (name, value)));
+    }
+    headers.insert(header::CONTENT_LENGTH, body.bytes.into());
+    headers.insert("atmost-status", answer.status.into());
+    // A provider's bytes must never run as a page of this origin.
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}

@@ -1,0 +1,72 @@
+//! The parts of a request that handlers take. Unlike axum's own, these refuse with a problem that says what to fix.
+
+use std::{fmt::Display, str::FromStr, sync::Arc};
+
+use atmost_core::{Refusal, key::Key};
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use bytes::Bytes;
+use http::{StatusCode, request::Parts};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+
+use super::MAX_BODY_BYTES;
+use crate::{app::App, problem::Problem};
+
+/// The request's key, checked against the store.
+pub struct Live(pub Arc<Key>);
+
+impl FromRequestParts<Arc<App>> for Live {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        Ok(Self(app.keys.verify(&parts.headers).await?))
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Arc<App>> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        let path = extract::Path::from_request_parts(parts, app).await;
+        Ok(Self(path.map_err(|error| Refusal::Invalid(error.body_text()))?.0))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequestParts<Arc<App>> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<App>) -> Result<Self, Problem> {
+        Ok(Self(extract::Query::try_from_uri(&parts.uri).map_err(|error| Refusal::Invalid(error.body_text()))?.0))
+    }
+}
+
+/// A JSON body, whatever its `Content-Type` says. An empty one reads as `{}`.
+pub struct Input<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Input<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
+        let bytes = tokio::time::timeout(app.limits.upload_timeout.duration(), Bytes::from_request(request, app)).await;
+        let bytes = bytes.map_err(|_| Refusal::Invalid("the body came too slowly; send it again".into()))?;
+        let bytes = bytes.map_err(|error| match error.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => Refusal::TooLarge(format!("the body is over {MAX_BODY_BYTES} bytes")),
+            _ => Refusal::Invalid(error.body_text()),
+        })?;
+        Ok(Self(parse_json(&bytes)?))
+    }
+}
+
+pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+    let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
+    parsed.map_err(|error| Refusal::Invalid(format!("the JSON body is not as this request needs it: {error}")))
+}
+
+/// For `#[serde(default, deserialize_with = "parsed")]` on an option whose value is written as a string.
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
+}

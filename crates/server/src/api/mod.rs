@@ -1,0 +1,75 @@
+//! The HTTP API. A handler reads a request, submits a command or a query, and shows the result; it holds no rules.
+
+mod call_view;
+mod calls;
+mod extract;
+mod keys;
+mod page;
+mod resolve;
+
+use std::sync::Arc;
+
+use atmost_core::Refusal;
+use axum::{Json, Router, extract::DefaultBodyLimit, routing::get};
+use http::{StatusCode, Uri};
+use utoipa::{
+    OpenApi,
+    openapi::{
+        Content, Ref, ResponseBuilder,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::{app::App, problem::Problem};
+
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+type Routes = OpenApiRouter<Arc<App>>;
+type Reply<T> = Result<T, Problem>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "atmost", description = "Makes each paid or irreversible API call happen at most once."),
+    security(("key" = [])),
+    components(schemas(Problem))
+)]
+struct Document;
+
+pub fn router(app: Arc<App>) -> Router {
+    let routes = Routes::with_openapi(Document::openapi()).routes(routes!(check_health));
+    let (router, document) =
+        routes.merge(keys::routes()).merge(calls::routes()).merge(resolve::routes()).split_for_parts();
+    let document = Arc::new(with_errors(document));
+    let wrong_method = Refusal::Invalid("this path does not take this method; see /openapi.json".into());
+    router
+        .route("/openapi.json", get(async move || Json(document)))
+        .fallback(async |uri: Uri| Problem::from(Refusal::not_found("path", uri.path())))
+        .method_not_allowed_fallback(async move || {
+            Problem::from(wrong_method).with_status(StatusCode::METHOD_NOT_ALLOWED)
+        })
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(app)
+}
+
+/// Adds what every operation shares: how to authenticate, and what an error looks like.
+fn with_errors(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("key", bearer);
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let error = ResponseBuilder::new().description("A refusal").content("application/problem+json", problem).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), error.clone().into());
+        }
+    }
+    document
+}
+
+/// Answers once the server is ready.
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "Ready", body = String)))]
+async fn check_health() -> &'static str {
+    "ok\n"
+}

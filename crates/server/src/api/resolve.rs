@@ -1,0 +1,198 @@
+use std::sync::Arc;
+
+use atmost_core::{
+    Refusal, Text, Time,
+    call::{self, Call, Received, Resolution, Resolve},
+    digest::Hasher,
+    id::CallId,
+    key::Right,
+};
+use atmost_engine::{
+    Error,
+    store::{CallFilter, Query},
+};
+use axum::{Json, extract::State};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::{
+    Reply, Routes,
+    call_view::{CallView, view},
+    extract::{Input, Live, Path, parsed},
+};
+use crate::app::App;
+
+const AT_ONCE: u32 = 500;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(resolve_call)).routes(routes!(resolve_calls))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Judgement {
+    /// The number, from 1, of the attempt that was judged.
+    attempt: u32,
+    outcome: Resolution,
+    reason: String,
+    #[serde(default)]
+    allow_paid_rerun: bool,
+    response: Option<GivenResponse>,
+}
+
+/// The answer to replay from now on.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct GivenResponse {
+    status: Option<u16>,
+    /// A string is taken as the text of the body, and any other value as its JSON.
+    #[schema(value_type = Option<Value>)]
+    body: Option<Box<RawValue>>,
+    body_base64: Option<String>,
+    content_type: Option<String>,
+}
+
+impl GivenResponse {
+    async fn stage(self, app: &App) -> Result<Received, Refusal> {
+        let invalid = |why: &str| Refusal::Invalid(format!("the response {why}"));
+        let bytes = match (self.body, self.body_base64) {
+            (Some(json), None) => {
+                serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned()).into_bytes()
+            }
+            (None, Some(encoded)) => BASE64_STANDARD.decode(encoded).map_err(|_| invalid("has invalid base64"))?,
+            _ => return Err(invalid("needs either `body` or `body_base64`")),
+        };
+        let status = Some(self.status.unwrap_or(200)).filter(|status| (200..300).contains(status));
+        let status = status.ok_or_else(|| invalid("needs a 2xx status"))?;
+        let is_json = serde_json::from_slice::<&RawValue>(&bytes).is_ok();
+        let content_type = self.content_type.as_deref();
+        let content_type =
+            content_type.unwrap_or(if is_json { "application/json" } else { "application/octet-stream" });
+        let headers = vec![("content-type".into(), atmost_core::name("content_type", content_type)?)];
+        let spool = app.new_spool();
+        spool.append(&bytes).await.map_err(|error| Refusal::StoreUnavailable(error.to_string()))?;
+        let body = app.bodies.stage(app.engine.new_id(), &spool).await?;
+        Ok(Received { status, headers, body, provider_request_id: None })
+    }
+}
+
+/// Ends the doubt about one call. Repeating the request changes nothing.
+#[utoipa::path(post, path = "/v1/calls/{id}/resolve", params(("id" = String, Path)), request_body = Judgement, responses((status = 200, description = "The call", body = CallView)))]
+async fn resolve_call(
+    State(app): State<Arc<App>>,
+    Live(key): Live,
+    Path(id): Path<String>,
+    Input(judgement): Input<Judgement>,
+) -> Reply<Json<CallView>> {
+    key.require(Right::Operate)?;
+    let Judgement { attempt, outcome, reason, allow_paid_rerun, response } = judgement;
+    let (call, reason) = (id.parse()?, atmost_core::reason(&reason)?);
+    let response = match response {
+        Some(response) => Some(response.stage(&app).await?),
+        None => None,
+    };
+    let resolve = Resolve { by: key.id, call, attempt, resolution: outcome, reason, allow_paid_rerun, response };
+    Ok(Json(view(&*app.engine.run(resolve).await?)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct BulkJudgement {
+    #[serde(default)]
+    filter: Filter,
+    outcome: Resolution,
+    reason: String,
+    #[serde(default)]
+    allow_paid_rerun: bool,
+    /// From the preview. Without it nothing changes.
+    confirm: Option<String>,
+}
+
+/// Chooses among the ambiguous calls. Times are compared with the start of a call's last attempt.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Filter {
+    upstream: Option<String>,
+    #[serde(default, deserialize_with = "parsed")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    since: Option<Time>,
+    #[serde(default, deserialize_with = "parsed")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    until: Option<Time>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BulkResult {
+    count: usize,
+    /// The credit that these calls hold.
+    held: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confirm: Option<String>,
+}
+
+/// Ends the doubt about many calls: exactly those that the preview counted.
+#[utoipa::path(post, path = "/v1/calls/resolve", request_body = BulkJudgement, responses((status = 200, description = "The preview, or what was done", body = BulkResult)))]
+async fn resolve_calls(
+    State(app): State<Arc<App>>,
+    Live(key): Live,
+    Input(bulk): Input<BulkJudgement>,
+) -> Reply<Json<BulkResult>> {
+    key.require(Right::Operate)?;
+    let BulkJudgement { filter, outcome, reason, allow_paid_rerun, confirm } = bulk;
+    outcome.check(allow_paid_rerun, false)?;
+    let reason = atmost_core::reason(&reason)?;
+    let chosen = choose(&app, &filter).await?;
+    let hasher = Hasher::new("resolve").field(outcome.name()).number(allow_paid_rerun);
+    let token = chosen.iter().fold(hasher, |hasher, (call, attempt)| hasher.number(call.0).number(*attempt));
+    let (token, held) = (token.finish::<16>().to_string(), "0".to_owned());
+    match confirm {
+        None => return Ok(Json(BulkResult { count: chosen.len(), held, confirm: Some(token) })),
+        Some(confirm) if confirm != token => return Err(Refusal::StalePreview.into()),
+        Some(_) => {}
+    }
+    let resolve = |&(call, attempt): &(CallId, u32)| {
+        let reason = reason.clone();
+        app.engine.run(Resolve {
+            by: key.id,
+            call,
+            attempt,
+            resolution: outcome,
+            reason,
+            allow_paid_rerun,
+            response: None,
+        })
+    };
+    let mut count = 0;
+    for calls in chosen.chunks(AT_ONCE as usize) {
+        for resolved in join_all(calls.iter().map(resolve)).await {
+            match resolved {
+                Ok(_) => count += 1,
+                // Evidence ended it in the meantime.
+                Err(Error::Refused(Refusal::WrongState(_))) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    Ok(Json(BulkResult { count, held, confirm: None }))
+}
+
+/// The calls that a filter chooses, each with the number of its last attempt.
+async fn choose(app: &App, Filter { upstream, since, until }: &Filter) -> Result<Vec<(CallId, u32)>, Error> {
+    let upstream = upstream.as_ref().map(Text::from);
+    let filter = CallFilter { state: Some(call::State::Ambiguous), upstream, ..CallFilter::default() };
+    let in_period = |call: &&Arc<Call>| {
+        let at = call.attempts.last().map_or(call.created_at, |attempt| attempt.started_at);
+        since.is_none_or(|since| since <= at) && until.is_none_or(|until| at <= until)
+    };
+    let (mut chosen, mut after) = (Vec::new(), None);
+    loop {
+        let calls = app.engine.list::<Call>(Query::Calls { filter: filter.clone(), after, limit: AT_ONCE }).await?;
+        let Some(last) = calls.last() else { return Ok(chosen) };
+        after = Some(last.id);
+        chosen.extend(calls.iter().filter(in_period).map(|call| (call.id, call.attempts.len() as u32)));
+    }
+}

@@ -1,0 +1,124 @@
+//! One upstream's table, laid over its preset and checked.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::Result;
+use atmost_core::{
+    Text,
+    key::DEFAULT_TENANT,
+    route::{Policy, Route},
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use toml::Spanned;
+
+use super::{file::UpstreamTable, presets, routes, source::Source};
+
+pub struct UpstreamConfig {
+    pub name: Text,
+    pub url: BaseUrl,
+    pub headers: HeaderMap,
+    /// What must never be stored, should the provider quote it.
+    pub secrets: Vec<String>,
+    pub extra_roots: Vec<CertificateDer<'static>>,
+    pub listen: Option<SocketAddr>,
+    pub tenants: Vec<Text>,
+    pub max_concurrency: usize,
+    pub pause_after: u32,
+    pub routes: Vec<Route>,
+    /// For reads that match no route.
+    pub default_policy: Arc<Policy>,
+}
+
+pub struct BaseUrl {
+    /// The whole URL, with no trailing slash.
+    pub text: String,
+    pub is_https: bool,
+    pub host: String,
+    pub port: u16,
+    pub authority: HeaderValue,
+    pub path: String,
+}
+
+impl BaseUrl {
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.trim_end_matches('/');
+        let uri: Uri = text.parse().ok()?;
+        let is_https = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))? == "https";
+        let authority = uri.authority().filter(|_| !text.contains(['@', '?', '#']))?;
+        let names_port = authority.as_str() != authority.host();
+        Some(Self {
+            text: text.into(),
+            is_https,
+            host: authority.host().trim_matches(['[', ']']).into(),
+            port: if names_port {
+                authority.port_u16()?
+            } else if is_https {
+                443
+            } else {
+                80
+            },
+            authority: authority.as_str().parse().ok()?,
+            path: uri.path().trim_end_matches('/').into(),
+        })
+    }
+}
+
+impl UpstreamConfig {
+    pub(super) fn new(source: &Source, name: &Spanned<String>, table: &UpstreamTable) -> Result<Self> {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+        if name.get_ref().is_empty() || !name.get_ref().chars().all(is_plain) {
+            return Err(source.error(name.span(), "an upstream's name is part of a URL; use letters, digits, - and _"));
+        }
+        let preset = table.preset.as_ref().map(|preset| presets::load(source, preset)).transpose()?;
+        let layers: Vec<&UpstreamTable> = [table].into_iter().chain(&preset).collect();
+        // A problem in a preset's string is reported where the user chose the preset.
+        let place = |own: bool, text: &Spanned<String>| match &table.preset {
+            Some(preset) if !own => Spanned::new(preset.span(), text.get_ref().clone()),
+            _ => text.clone(),
+        };
+
+        let url = layers.iter().find_map(|layer| layer.url.as_ref()).map(|url| place(table.url.is_some(), url));
+        let url = url.ok_or_else(|| source.error(name.span(), "this upstream needs a `url` or a `preset`"))?;
+        let url = BaseUrl::parse(&source.expand(&url)?.text).ok_or_else(|| {
+            source.error(url.span(), "write the url like \"https://api.example.com\"; credentials go in `headers`")
+        })?;
+
+        let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
+        for (header, template) in layers.iter().find_map(|layer| layer.headers.as_ref()).into_iter().flatten() {
+            let template = place(table.headers.is_some(), template);
+            let value = source.expand(&template)?;
+            let invalid =
+                || source.error(template.span(), format_args!("{header:?} needs a valid name and a one-line value"));
+            let mut header_value = HeaderValue::try_from(&value.text).map_err(|_| invalid())?;
+            header_value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(header).map_err(|_| invalid())?, header_value);
+            secrets.extend(value.variables);
+            if ["auth", "key", "token", "secret"].iter().any(|word| header.to_lowercase().contains(word)) {
+                secrets.extend(value.text.rsplit(' ').next().map(String::from));
+            }
+        }
+        // Anything shorter would match by chance.
+        secrets.retain(|secret| secret.len() >= 8);
+
+        let extra_roots = table.ca_file.as_ref().map(|file| {
+            let roots = CertificateDer::pem_file_iter(file.get_ref()).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            let unusable = || source.error(file.span(), "ca_file must name a readable file of PEM certificates");
+            roots.ok().filter(|roots| !roots.is_empty()).ok_or_else(unusable)
+        });
+        let (routes, default_policy) = routes::merge(table, preset.as_ref());
+        Ok(Self {
+            name: name.get_ref().into(),
+            url,
+            headers,
+            secrets,
+            extra_roots: extra_roots.transpose()?.unwrap_or_default(),
+            listen: table.listen,
+            tenants: table.tenants.clone().unwrap_or_else(|| vec![DEFAULT_TENANT.into()]),
+            max_concurrency: table.max_concurrency.map_or(1024, |limit| limit.get() as usize),
+            pause_after: table.pause_after.unwrap_or(10),
+            routes,
+            default_policy,
+        })
+    }
+}

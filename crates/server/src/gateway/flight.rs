@@ -1,0 +1,93 @@
+//! What this node knows of its own attempts, beyond what the store does.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use atmost_core::{Refusal, call::Call, digest::Digest, id::AttemptId};
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::spool::Spool;
+
+const SEEN_SLOTS: usize = 1 << 20;
+const MAX_UNCONFIRMED: usize = 1 << 20;
+
+/// An attempt under way, which any number of callers can follow from its first byte.
+pub struct Flight {
+    pub attempt: AttemptId,
+    pub body: Arc<Spool>,
+    pub progress: watch::Sender<Progress>,
+    /// Some caller has had the outcome.
+    pub delivered: AtomicBool,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// Set once a response has begun that callers get as it arrives.
+    pub live: Option<Arc<LiveHead>>,
+    /// How much of its body they may have.
+    pub released: u64,
+    /// The call once the attempt's outcome is on disk, or why it is not.
+    pub end: Option<Result<Arc<Call>, Refusal>>,
+}
+
+pub struct LiveHead {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub is_event_stream: bool,
+}
+
+pub struct Flights {
+    running: Mutex<HashMap<AttemptId, Arc<Flight>>>,
+    /// Attempts whose intent may or may not be on disk, and which were not sent.
+    unconfirmed: Mutex<BTreeSet<AttemptId>>,
+    seen: Vec<AtomicU32>,
+}
+
+impl Default for Flights {
+    fn default() -> Self {
+        let seen = std::iter::repeat_with(AtomicU32::default).take(SEEN_SLOTS).collect();
+        Self { running: Mutex::default(), unconfirmed: Mutex::default(), seen }
+    }
+}
+
+impl Flights {
+    pub(super) fn begin(&self, attempt: AttemptId, body: Arc<Spool>) -> Arc<Flight> {
+        let flight = Arc::new(Flight { attempt, body, progress: watch::Sender::default(), delivered: false.into() });
+        self.running.lock().insert(attempt, flight.clone());
+        flight
+    }
+
+    pub(super) fn find(&self, call: &Call) -> Option<Arc<Flight>> {
+        self.running.lock().get(&call.attempts.last()?.id).cloned()
+    }
+
+    pub(super) fn remove(&self, attempt: AttemptId) {
+        self.running.lock().remove(&attempt);
+    }
+
+    pub(super) fn note_unconfirmed(&self, attempt: AttemptId) {
+        let mut unconfirmed = self.unconfirmed.lock();
+        unconfirmed.insert(attempt);
+        if unconfirmed.len() > MAX_UNCONFIRMED {
+            unconfirmed.pop_first();
+        }
+    }
+
+    pub fn is_unconfirmed(&self, attempt: AttemptId) -> bool {
+        self.unconfirmed.lock().contains(&attempt)
+    }
+
+    /// Notes an identity, and guesses whether it is new. The guess only picks the quicker way to the same decision.
+    pub(super) fn is_probably_new(&self, identity: Digest) -> bool {
+        let bits = u128::from_le_bytes(identity.0);
+        let mark = (bits >> 64) as u32;
+        self.seen[bits as usize % SEEN_SLOTS].swap(mark, Relaxed) != mark
+    }
+}

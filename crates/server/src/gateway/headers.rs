@@ -1,0 +1,62 @@
+//! Which headers cross the gateway, in each direction.
+
+use atmost_core::{Refusal, Text};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+
+use crate::auth::TOKEN_HEADERS;
+
+/// A header that may be given once, as text.
+pub fn single<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Refusal> {
+    let mut values = headers.get_all(name).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    let text = str::from_utf8(value.as_bytes()).ok().filter(|_| values.all(|other| other == value));
+    text.map(Some).ok_or_else(|| Refusal::Invalid(format!("give the {name} header once, in UTF-8; nothing was sent")))
+}
+
+/// Leaves what the provider may see of a caller's headers.
+pub fn for_provider(mut headers: HeaderMap) -> HeaderMap {
+    remove(&mut headers, |name| {
+        TOKEN_HEADERS.contains(name)
+            || matches!(name.as_str(), "host" | "content-length" | "expect" | "cookie" | "idempotency-key")
+    });
+    // An answer may be replayed to a caller that cannot decompress it.
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    headers
+}
+
+/// Leaves what a caller may see of a provider's headers. Cookies are the provider account's credentials.
+pub fn for_caller(headers: &mut HeaderMap) {
+    remove(headers, |name| matches!(name.as_str(), "set-cookie" | "idempotent-replayed" | "alt-svc"));
+}
+
+/// Removes the unwanted, with those that belong to one hop or to atmost.
+fn remove(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    let named_by_connection = headers.get(header::CONNECTION).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_for_one_hop = |name: &str| {
+        matches!(name, "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade")
+            || name.starts_with("proxy-")
+            || named_by_connection.split(',').any(|named| named.trim().eq_ignore_ascii_case(name))
+    };
+    let goes =
+        |name: &&HeaderName| is_unwanted(name) || is_for_one_hop(name.as_str()) || name.as_str().starts_with("atmost-");
+    for name in headers.keys().filter(goes).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}
+
+pub fn to_stored(headers: &HeaderMap) -> Vec<(Text, Text)> {
+    headers.iter().map(|(name, value)| (name.as_str().into(), to_text(value))).collect()
+}
+
+pub fn to_text(value: &HeaderValue) -> Text {
+    value.to_str().map_or_else(|_| value.as_bytes().iter().copied().map(char::from).collect(), Text::from)
+}
+
+pub fn from_stored(stored: &[(Text, Text)]) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(stored.len() + 5);
+    headers.extend(stored.iter().filter_map(|(name, value)| {
+        let bytes: Vec<u8> = value.chars().map(|letter| letter as u8).collect();
+        Some((HeaderName::try_from(name.as_str()).ok()?, HeaderValue::try_from(bytes).ok()?))
+    }));
+    headers
+}

@@ -1,0 +1,177 @@
+//! Reads a request: whose it is, which route governs it, and what it means.
+
+use std::sync::Arc;
+
+use atmost_core::{
+    Refusal, Text,
+    call::{Naming, Request, Scope, Summary},
+    key::{Key, Right},
+    request::{self, Content, Framing, path::Path},
+    route::{Candidates, Policy},
+};
+use http::{HeaderMap, Method, header, request::Parts};
+use percent_encoding::percent_decode_str;
+
+use super::{
+    PREFIX,
+    headers::{self, single},
+    upload::{self, Upload},
+};
+use crate::{
+    app::App,
+    auth,
+    upstream::{Outgoing, Upstream},
+};
+
+pub enum Routed {
+    Free(Free),
+    Guarded(Arc<Guarded>),
+}
+
+/// A read, or a write that costs nothing.
+pub struct Free {
+    pub upstream: Arc<Upstream>,
+    pub policy: Arc<Policy>,
+    pub outgoing: Outgoing,
+    /// The URL by which the caller knows the upstream.
+    pub public_url: String,
+}
+
+pub struct Guarded {
+    pub upstream: Arc<Upstream>,
+    pub request: Arc<Request>,
+    pub outgoing: Outgoing,
+}
+
+pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: Upload) -> Result<Routed, Refusal> {
+    let Parts { method, uri, headers, .. } = head;
+    let key = app.keys.recognise(&headers).await.map_err(unsent)?;
+    key.require(Right::MakeCalls)?;
+    let (upstream, raw_path) = find_upstream(app, own, &key, uri.path())?;
+    if headers.contains_key(header::UPGRADE) || matches!(method, Method::CONNECT | Method::TRACE) {
+        return Err(Refusal::Invalid("atmost carries plain HTTP requests, not WebSockets, tunnels or traces".into()));
+    }
+    let path = Path::parse(raw_path)?;
+    let query = without_tokens(uri.query().unwrap_or_default(), &headers);
+    let candidates = Candidates::new(&upstream.config.routes, method.as_str(), &path);
+    // An unrouted read sees the whole provider account, so it is for a caller who has that account alone.
+    let reads_freely = method.is_safe() && upstream.config.tenants.len() == 1 && key.grant.account.is_none();
+    let no_route = || Refusal::NoRoute(format!("no route of {} matches {method} {raw_path}", upstream.config.name));
+    if candidates.is_empty() && !reads_freely {
+        return Err(no_route());
+    }
+
+    let body = upload.spool(app).await?;
+    let text = |name: &str| single(&headers, name).map(|value| Text::from(value.unwrap_or_default()));
+    let framing = Framing { content_type: text("content-type")?, content_encoding: text("content-encoding")? };
+    let mut content = upload::content(&body, framing, candidates.pointers()).await?;
+    content.fields.note_query(&query);
+    let unrouted = reads_freely.then_some(&upstream.config.default_policy);
+    let policy = candidates.choose(&content.fields)?.or(unrouted).ok_or_else(no_route)?.clone();
+
+    let account = if method.is_safe() { None } else { payer(&key, &headers)? };
+
+    let target = if query.is_empty() { raw_path.to_owned() } else { format!("{raw_path}?{query}") };
+    if method.is_safe() || !policy.guard {
+        app.keys.verify(&headers).await.map_err(unsent)?;
+        let public_url = public_url(&headers, uri.path().strip_suffix(raw_path).unwrap_or(uri.path()));
+        let outgoing = Outgoing { method, target, headers: headers::for_provider(headers), body };
+        return Ok(Routed::Free(Free { upstream, policy, outgoing, public_url }));
+    }
+
+    let meaningful = policy.identity.headers.iter().flat_map(|name| {
+        headers.get_all(name.as_str()).into_iter().map(move |value| (name.as_str(), value.as_bytes()))
+    });
+    let fingerprint = content.fingerprint(method.as_str(), &path, &query, meaningful);
+    let scope = Scope { tenant: key.grant.tenant.clone(), upstream: upstream.config.name.clone(), account };
+    let name = single(&headers, "idempotency-key")?.map(request::idempotency_key).transpose()?;
+    let is_retry =
+        single(&headers, "x-stainless-retry-count")?.is_some_and(|count| count.parse::<u32>().unwrap_or(0) > 0);
+    let parts = (method.as_str(), &path, &content.fields);
+    let request = Arc::new(Request {
+        caller: key.id,
+        naming: Naming::new(&policy.identity.by, &scope, name.as_deref(), parts, fingerprint, is_retry)?,
+        subject: encoded_name(&headers, "Atmost-Subject")?,
+        summary: summary(&method, raw_path, content, body.len(), &policy),
+        key: name,
+        scope,
+        fingerprint,
+        policy,
+    });
+    let outgoing = Outgoing { method, target, headers: headers::for_provider(headers), body };
+    Ok(Routed::Guarded(Arc::new(Guarded { upstream, request, outgoing })))
+}
+
+/// A store that fails before an intent has been confirmed has kept the request from being sent.
+pub fn unsent(refusal: Refusal) -> Refusal {
+    match refusal {
+        Refusal::StoreUnavailable(why) => Refusal::not_sent(format_args!("the store is unavailable ({why})")),
+        other => other,
+    }
+}
+
+/// Returns the upstream, and the path below it.
+fn find_upstream<'a>(
+    app: &App,
+    own: Option<&Arc<Upstream>>,
+    key: &Key,
+    path: &'a str,
+) -> Result<(Arc<Upstream>, &'a str), Refusal> {
+    let (name, rest) = match own {
+        Some(upstream) => (upstream.config.name.as_str(), path),
+        None => {
+            let path = &path[PREFIX.len()..];
+            path.find('/').map_or((path, "/"), |slash| path.split_at(slash))
+        }
+    };
+    let upstream = app.upstreams.get(name).filter(|upstream| upstream.config.tenants.contains(&key.grant.tenant));
+    let upstream = upstream.ok_or_else(|| Refusal::not_found("upstream", name))?;
+    if key.grant.upstreams.as_ref().is_some_and(|allowed| !allowed.contains(&upstream.config.name)) {
+        return Err(Refusal::Forbidden(format!("key {:?} may not use {name}; ask for one that may", key.grant.name)));
+    }
+    Ok((upstream.clone(), rest))
+}
+
+fn payer(key: &Key, headers: &HeaderMap) -> Result<Option<Text>, Refusal> {
+    if key.grant.account.is_some() {
+        return Err(Refusal::Forbidden("a key bound to an account can only call priced routes".into()));
+    }
+    match headers.get("atmost-account") {
+        Some(_) => Err(Refusal::Invalid("this route has no price, so leave out Atmost-Account".into())),
+        None => Ok(None),
+    }
+}
+
+fn encoded_name(headers: &HeaderMap, header: &str) -> Result<Option<Text>, Refusal> {
+    let decode = |value| {
+        let text = percent_decode_str(value).decode_utf8();
+        atmost_core::name(header, &text.map_err(|_| Refusal::Invalid(format!("{header} must be UTF-8")))?)
+    };
+    single(headers, header)?.map(decode).transpose()
+}
+
+/// Some clients repeat their API key in the query, from where it must not reach the provider.
+fn without_tokens(query: &str, headers: &HeaderMap) -> String {
+    let is_token = |value: &str| auth::tokens(headers).any(|token| percent_decode_str(value).eq(token.bytes()));
+    query
+        .split('&')
+        .filter(|pair| !pair.split_once('=').is_some_and(|(_, value)| is_token(value)))
+        .collect::<Vec<_>>()
+        .join("&")
+}
+
+fn public_url(headers: &HeaderMap, prefix: &str) -> String {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    format!("{}://{}{prefix}", text("x-forwarded-proto").unwrap_or("http"), text("host").unwrap_or_default())
+}
+
+fn summary(method: &Method, path: &str, content: Content, bytes: u64, policy: &Policy) -> Summary {
+    let field = |pointer: &Text| {
+        let text = content.fields.get(pointer).ok()??.text.clone()?;
+        Some((pointer.trim_start_matches('/').into(), text))
+    };
+    let mut details: Vec<_> = policy.summary.iter().filter_map(field).collect();
+    let files: Vec<_> = content.files.iter().map(|(name, size)| format!("{name} ({size} bytes)")).collect();
+    details.extend((!files.is_empty()).then(|| ("files".into(), files.join(", ").into())));
+    Summary { method: method.as_str().into(), path: path.into(), content_type: content.media_type, bytes, details }
+}

@@ -1,0 +1,79 @@
+//! Opens HTTP/1.1 connections. hyper's connection API never retries and follows no redirect.
+
+use std::{
+    error::Error,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::body::Body;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider, pki_types::ServerName};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+
+use crate::config::UpstreamConfig;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Connector {
+    host: String,
+    port: u16,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Connector {
+    pub fn new(config: &UpstreamConfig) -> anyhow::Result<Self> {
+        static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots
+        });
+        let tls = || -> anyhow::Result<_> {
+            let mut roots = SYSTEM_ROOTS.clone();
+            roots.add_parsable_certificates(config.extra_roots.iter().cloned());
+            let crypto = CryptoProvider::get_default().context("no TLS provider is installed")?;
+            let tls = ClientConfig::builder_with_provider(crypto.clone()).with_safe_default_protocol_versions()?;
+            let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
+            tls.alpn_protocols = vec![b"http/1.1".into()];
+            Ok((Arc::new(tls).into(), config.url.host.clone().try_into()?))
+        };
+        let tls = config.url.is_https.then(tls).transpose()?;
+        Ok(Self { host: config.url.host.clone(), port: config.url.port, tls })
+    }
+
+    /// A failure here proves that no request was written.
+    pub async fn connect(&self) -> Result<SendRequest<Body>, String> {
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.handshake()).await;
+        let connected = connected.unwrap_or_else(|_| Err("timed out".into()));
+        connected.map_err(|error| format!("cannot connect to {}:{} ({})", self.host, self.port, describe(&*error)))
+    }
+
+    async fn handshake(&self) -> Result<SendRequest<Body>, Box<dyn Error + Send + Sync>> {
+        let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        tcp.set_nodelay(true)?;
+        Ok(match &self.tls {
+            Some((tls, name)) => start(tls.connect(name.clone(), tcp).await?).await?,
+            None => start(tcp).await?,
+        })
+    }
+}
+
+async fn start(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> hyper::Result<SendRequest<Body>> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
+/// An error with its causes.
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    let mut causes: Vec<_> = chain.map(ToString::to_string).collect();
+    causes.dedup();
+    causes.join(": ")
+}

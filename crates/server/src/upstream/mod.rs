@@ -1,0 +1,205 @@
+//! The way to a provider. A guarded request gets there only through [`Lane::send`], which takes a permit.
+
+mod connect;
+mod decode;
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use atmost_core::{Period, Refusal};
+use atmost_engine::SendPermit;
+use axum::body::Body;
+use http::{HeaderMap, HeaderName, Method, Request, Response, header};
+use hyper::{body::Incoming, client::conn::http1::SendRequest};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use self::connect::Connector;
+pub use self::{connect::describe, decode::decode};
+use crate::{config::UpstreamConfig, spool::Spool};
+
+/// A provider may close an idle connection just as a request is written, which looks like a lost reply.
+/// None closes one this soon.
+const MAX_IDLE: Duration = Duration::from_secs(1);
+
+pub struct Upstream {
+    pub config: UpstreamConfig,
+    connector: Connector,
+    slots: Arc<Semaphore>,
+    /// Oldest first.
+    idle: Mutex<VecDeque<Connection>>,
+}
+
+pub struct Connection {
+    sender: SendRequest<Body>,
+    idle_since: Instant,
+}
+
+/// A request as the provider gets it, less the upstream's own headers.
+pub struct Outgoing {
+    pub method: Method,
+    /// The path and query, below the upstream's URL.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Arc<Spool>,
+}
+
+pub enum SendError {
+    /// Provably never written.
+    Unsent(String),
+    /// Written, or perhaps written.
+    Unanswered(String),
+}
+
+/// A place among the upstream's `max_concurrency`, with an open connection. It is had before the intent is committed,
+/// so that waiting and connecting can never put a call in doubt.
+pub struct Lane {
+    upstream: Arc<Upstream>,
+    connection: Connection,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Upstream {
+    pub fn new(config: UpstreamConfig) -> anyhow::Result<Self> {
+        let slots = Arc::new(Semaphore::new(config.max_concurrency));
+        Ok(Self { connector: Connector::new(&config)?, slots, idle: Mutex::default(), config })
+    }
+
+    /// A lane that takes no waiting and no connecting, if there is one.
+    pub fn idle_lane(self: &Arc<Self>) -> Option<Lane> {
+        let slot = self.slots.clone().try_acquire_owned().ok()?;
+        Some(Lane { upstream: self.clone(), connection: self.idle_connection()?, _slot: slot })
+    }
+
+    /// Waits for a turn, then connects. The inner error says why the provider cannot be reached.
+    pub async fn lane(self: &Arc<Self>, wait: Period) -> Result<Result<Lane, String>, Refusal> {
+        let slot = tokio::time::timeout(wait.duration(), self.slots.clone().acquire_owned()).await;
+        let slot =
+            slot.map_err(|_| Refusal::not_sent(format_args!("{} is at its max_concurrency", self.config.name)))?;
+        let slot = slot.map_err(|_| Refusal::not_sent("atmost is stopping"))?;
+        Ok(self.connection().await.map(|connection| Lane { upstream: self.clone(), connection, _slot: slot }))
+    }
+
+    /// Sends a request that costs nothing. Give the connection to `keep` once the response has been read.
+    pub async fn pass(&self, outgoing: &Outgoing) -> Result<(Response<Incoming>, Connection), SendError> {
+        let mut connection = self.connection().await.map_err(SendError::Unsent)?;
+        Ok((self.write(&mut connection, self.request(outgoing)?).await?, connection))
+    }
+
+    pub fn keep(&self, connection: Connection) {
+        self.idle.lock().push_back(Connection { idle_since: Instant::now(), ..connection });
+    }
+
+    pub fn drop_stale_connections(&self) {
+        self.idle.lock().retain(Connection::is_fresh);
+    }
+
+    /// Gives out no more lanes.
+    pub fn close(&self) {
+        self.slots.close();
+    }
+
+    fn idle_connection(&self) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        std::iter::from_fn(|| idle.pop_back()).find(Connection::is_fresh)
+    }
+
+    async fn connection(&self) -> Result<Connection, String> {
+        match self.idle_connection() {
+            Some(connection) => Ok(connection),
+            None => self.connect().await,
+        }
+    }
+
+    async fn connect(&self) -> Result<Connection, String> {
+        // Boxed, because a TLS handshake would make every request's future several times larger.
+        Ok(Connection { sender: Box::pin(self.connector.connect()).await?, idle_since: Instant::now() })
+    }
+
+    fn request(&self, outgoing: &Outgoing) -> Result<Request<Body>, SendError> {
+        let Outgoing { method, target, headers, body } = outgoing;
+        let request = Request::builder().method(method).uri([&self.config.url.path, target.as_str()].concat());
+        let mut request = request.body(body.to_body()).map_err(|error| SendError::Unsent(error.to_string()))?;
+        let sent = request.headers_mut();
+        sent.reserve(headers.len() + self.config.headers.len() + 4);
+        sent.insert(header::HOST, self.config.url.authority.clone());
+        for (name, value) in headers {
+            sent.append(name, value.clone());
+        }
+        for (name, value) in &self.config.headers {
+            sent.insert(name, value.clone());
+        }
+        if !method.is_safe() || body.len() > 0 {
+            sent.insert(header::CONTENT_LENGTH, body.len().into());
+        }
+        Ok(request)
+    }
+
+    async fn write(
+        &self,
+        connection: &mut Connection,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, SendError> {
+        if connection.sender.ready().await.is_ok() && connection.is_fresh() {
+            match connection.write(request).await {
+                Ok(result) => return result,
+                Err(unwritten) => request = *unwritten,
+            }
+        }
+        *connection = self.connect().await.map_err(SendError::Unsent)?;
+        let closed = |_| Err(SendError::Unsent("the provider closed the connection before the request".into()));
+        connection.write(request).await.unwrap_or_else(closed)
+    }
+}
+
+impl Connection {
+    fn is_fresh(&self) -> bool {
+        !self.sender.is_closed() && self.idle_since.elapsed() < MAX_IDLE
+    }
+
+    /// The request comes back only if hyper never began to write it. That is the only proof that it was not sent:
+    /// a reset on a reused connection looks like a stale socket, but so does a provider that billed and crashed.
+    async fn write(
+        &mut self,
+        request: Request<Body>,
+    ) -> Result<Result<Response<Incoming>, SendError>, Box<Request<Body>>> {
+        match self.sender.try_send_request(request).await {
+            Ok(response) => Ok(Ok(response)),
+            Err(mut error) => match error.take_message() {
+                Some(request) => Err(request.into()),
+                None => Ok(Err(SendError::Unanswered(format!("no reply came ({})", describe(&error.into_error()))))),
+            },
+        }
+    }
+}
+
+impl Lane {
+    /// Sends the attempt that `permit` is for, and uses the permit up.
+    pub async fn send(
+        &mut self,
+        permit: SendPermit,
+        outgoing: &Outgoing,
+        reference_header: Option<&str>,
+    ) -> Result<Response<Incoming>, SendError> {
+        let mut request = self.upstream.request(outgoing)?;
+        if let Some(name) = reference_header {
+            let name = HeaderName::try_from(name).expect("checked with the configuration");
+            let reference = permit.attempt().reference.to_string().try_into().expect("references are ASCII");
+            request.headers_mut().insert(name, reference);
+        }
+        self.upstream.write(&mut self.connection, request).await
+    }
+
+    /// Frees the lane after a whole response, keeping its connection for the next call.
+    pub fn reuse(self) {
+        self.upstream.keep(self.connection);
+    }
+
+    /// Frees a lane that was not needed. Its connection has been idle all along.
+    pub fn give_back(self) {
+        self.upstream.idle.lock().push_back(self.connection);
+    }
+}
