@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::client::Refusal;
-use crate::commands::{calls, completions, demo, keys, resolve};
+use crate::commands::{calls, check, completions, demo, keys, resolve, serve};
 use crate::output::{ClosedPipe, Format};
 
 #[global_allocator]
@@ -30,6 +30,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gateway and its API
+    Serve(serve::Args),
+    /// Check the configuration and list its routes, without starting anything
+    Check(check::Args),
     /// Watch a retrying client pay twice, then once
     Demo,
     /// List, create and revoke keys
@@ -60,6 +64,8 @@ fn main() -> ExitCode {
 
 fn run(command: Command, format: Format) -> Result<()> {
     match command {
+        Command::Serve(args) => serve::run(args, format),
+        Command::Check(args) => check::run(args, format),
         Command::Demo => block_on(demo::run(format)),
         Command::Keys(args) => keys::run(args, format),
         Command::Calls(args) => block_on(calls::run(args, format)),

@@ -2,9 +2,10 @@
 //!
 //! States, roles and outcomes stay strings, so that an older CLI can still show what a newer server says.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 #[derive(Deserialize, Serialize)]
 pub struct Page<T> {
@@ -41,7 +42,7 @@ pub struct Request {
     pub path: String,
     pub content_type: Option<String>,
     pub bytes: u64,
-    pub details: Map<String, Value>,
+    pub details: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -78,7 +79,7 @@ pub struct Key {
     pub id: String,
     pub name: String,
     pub role: String,
-    pub tenant: Option<String>,
+    pub tenant: String,
     pub account: Option<String>,
     pub upstreams: Option<Vec<String>>,
     pub created_at: Timestamp,

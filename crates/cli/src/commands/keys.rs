@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::{Subcommand, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use super::{DataFolder, Database};
 use crate::block_on;
 use crate::client::{Client, Connection, Paging};
 use crate::model::{Key, id_parser};
@@ -29,6 +30,8 @@ enum Command {
         #[arg(value_parser = id_parser("key"))]
         id: String,
     },
+    /// Write a new operator.key into the data folder, for when yours is lost; stop the server first
+    Recover(Database),
 }
 
 #[derive(clap::Args, Serialize)]
@@ -70,6 +73,7 @@ pub fn run(Args { command, connection }: Args, format: Format) -> Result<()> {
         Command::List => block_on(list(&connection.client()?, format)),
         Command::Create(key) => block_on(create(&connection.client()?, &key, format)),
         Command::Revoke { id } => block_on(revoke(&connection.client()?, &id, format)),
+        Command::Recover(database) => recover(&connection.data, &database, format),
     }
 }
 
@@ -81,7 +85,7 @@ async fn list(client: &Client, format: Format) -> Result<()> {
                 &key.id,
                 &key.name,
                 &key.role,
-                &or_dash(key.tenant.as_ref()),
+                &key.tenant,
                 &or_dash(key.account.as_ref()),
                 &or_dash(key.upstreams.as_ref().map(|names| names.join(","))),
                 &time(key.created_at),
@@ -110,4 +114,17 @@ async fn create(client: &Client, key: &NewKey, format: Format) -> Result<()> {
 async fn revoke(client: &Client, id: &str, format: Format) -> Result<()> {
     let revoked = client.delete::<Key>(&["keys", id]).await?;
     revoked.print(format, |key| format!("Revoked {} key {} ({}).", key.role, key.id, key.name))
+}
+
+/// Needs no key: whoever can open the store could already change anything in it.
+fn recover(data: &DataFolder, database: &Database, format: Format) -> Result<()> {
+    let file = atmost_server::recover_operator_key(&data.path, database.url.as_deref())?;
+    match format {
+        Format::Json => output::print_json(&serde_json::json!({ "file": file.to_string_lossy() }).to_string()),
+        Format::Text => output::print(format_args!(
+            "Wrote a new operator key to {}.\n\
+             The lost one still works: start the server, find it with `atmost keys`, and revoke it.",
+            file.display()
+        )),
+    }
 }

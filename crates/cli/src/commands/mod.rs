@@ -1,12 +1,22 @@
 //! A module per command, each with its `Args` and a `run`.
 
 pub mod calls;
+pub mod check;
 pub mod completions;
 pub mod demo;
 pub mod keys;
 pub mod resolve;
+pub mod serve;
 
 use std::path::PathBuf;
+
+/// The `--config` flag, which `check` must read as `serve` does.
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The configuration [default: ./atmost.toml, or else each preset whose key variable is set]
+    #[arg(long = "config", env = "ATMOST_CONFIG", value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
 
 /// The `--data` flag, which the server and its local clients must read alike.
 #[derive(clap::Args)]
@@ -20,6 +30,6 @@ pub struct DataFolder {
 #[derive(clap::Args)]
 pub struct Database {
     /// A PostgreSQL database to use instead of SQLite in the data folder
-    #[arg(long, env = "ATMOST_DATABASE_URL", value_name = "URL", hide_env_values = true)]
-    pub database_url: Option<String>,
+    #[arg(id = "database-url", long, env = "ATMOST_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    pub url: Option<String>,
 }

@@ -20,16 +20,18 @@ use crate::output::{self, Format, Table, count, indent, time};
 
 /// What fits in the API's 16 MiB once it is in base64.
 const MAX_ANSWER_BYTES: u64 = 12_000_000;
+/// The flags that choose calls in place of an id.
+const SELECTING_MANY: [&str; 4] = ["upstream", "since", "until", "all"];
 
 #[derive(clap::Args)]
 #[command(
     override_usage = "atmost resolve <ID> <VERDICT> --reason <TEXT>\n       \
                       atmost resolve <--upstream|--since|--until|--all> <VERDICT> --reason <TEXT>",
-    group = ArgGroup::new("calls").required(true).multiple(true).args(["id", "upstream", "since", "until", "all"])
+    group = ArgGroup::new("calls").required(true).multiple(true).arg("id").args(SELECTING_MANY)
 )]
 pub struct Args {
     /// The call to end
-    #[arg(value_parser = id_parser("call"), conflicts_with_all = ["upstream", "since", "until", "all", "dry_run"])]
+    #[arg(value_parser = id_parser("call"), conflicts_with_all = SELECTING_MANY, conflicts_with = "dry_run")]
     id: Option<String>,
     /// How you know; kept in the call's history
     #[arg(long, value_name = "TEXT")]
@@ -38,7 +40,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["not_billed", "completed"])]
     allow_paid_rerun: bool,
     /// The attempt that you looked into; refused if there has been another since [default: the latest]
-    #[arg(long, value_name = "N", conflicts_with_all = ["upstream", "since", "until", "all"])]
+    #[arg(long, value_name = "N", conflicts_with_all = SELECTING_MANY)]
     attempt: Option<u32>,
     #[command(flatten)]
     verdict: Verdict,
@@ -64,7 +66,7 @@ struct Verdict {
     #[arg(long)]
     write_off: bool,
     /// The provider answered, and FILE (or - for stdin) holds the body that callers will get
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "since", "until", "all"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = SELECTING_MANY)]
     completed: Option<PathBuf>,
 }
 
@@ -72,7 +74,7 @@ struct Verdict {
 #[group(conflicts_with_all = ["not_billed", "billed_lost", "write_off"])]
 #[command(next_help_heading = "With --completed")]
 struct AnswerFlags {
-    /// The answer's HTTP status
+    /// The answer's HTTP status, a 2xx
     #[arg(long, default_value_t = 200)]
     status: u16,
     /// The answer's media type [default: JSON, text or binary, by its content]
@@ -102,11 +104,11 @@ struct Filter {
     #[arg(long, value_name = "NAME")]
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream: Option<String>,
-    /// Ambiguous calls from this time on: 2027-01-02T15:04:05Z, 2027-01-02 (UTC), or an age such as 2h
+    /// Ambiguous calls last sent at or after this time: 2027-01-02T15:04:05Z, 2027-01-02 (UTC), or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, Timestamp::now()))]
     #[serde(skip_serializing_if = "Option::is_none")]
     since: Option<Timestamp>,
-    /// Ambiguous calls before this time
+    /// Ambiguous calls last sent at or before this time
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, Timestamp::now()))]
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<Timestamp>,

@@ -29,6 +29,9 @@ struct Filter {
     /// Only calls to this upstream
     #[arg(long, value_name = "NAME")]
     upstream: Option<String>,
+    /// Only this tenant's calls
+    #[arg(long)]
+    tenant: Option<String>,
     /// Only calls about this subject
     #[arg(long)]
     subject: Option<String>,
@@ -42,11 +45,8 @@ struct Filter {
 }
 
 #[derive(Clone, PartialEq, ValueEnum, Serialize)]
-#[value(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 enum State {
-    AwaitingApproval,
-    Denied,
     Preparing,
     Submitting,
     Completed,

@@ -18,7 +18,7 @@ const CUT_SHORT: &str = "the download was cut short; run the command again";
 pub struct Args {
     #[arg(value_parser = id_parser("call"))]
     id: String,
-    /// What arrived for this attempt, whole or not, instead of the call's answer
+    /// Instead of the answer, what did arrive for this attempt that brought none
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
     /// Write to this file instead of stdout

@@ -1,7 +1,6 @@
 //! `atmost calls show`: all that a person needs to find a call on the provider's bill, and to end it.
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::response::Body;
 use crate::client::Client;
@@ -36,8 +35,6 @@ pub async fn describe(client: &Client, call: &Call) -> String {
 /// A call's state, with what it means for the caller and the bill.
 pub fn state(call: &Call) -> String {
     let meaning = match call.state.as_str() {
-        "awaiting_approval" => "not sent until someone approves it",
-        "denied" => "never sent",
         "preparing" => "not sent yet; the next request for it sends it",
         "submitting" => "sent, and the provider has not answered yet",
         "completed" if call.erased => "answered; the answer has been erased, and is not bought again",
@@ -75,10 +72,7 @@ fn request(request: &Request) -> String {
     let mut table = Table::fields();
     table.field(&request.method, &request.path).field("Body", body(request.bytes, request.content_type.as_deref()));
     for (name, value) in &request.details {
-        match value {
-            Value::String(text) => table.field(name, text),
-            other => table.field(name, other),
-        };
+        table.field(name, value);
     }
     format!("Request\n{}", indent(table))
 }
@@ -111,8 +105,8 @@ fn response(response: &Response) -> String {
 
 fn body(bytes: u64, content_type: Option<&str>) -> String {
     match content_type {
+        None | Some("") => size(bytes),
         Some(content_type) => format!("{} of {content_type}", size(bytes)),
-        None => size(bytes),
     }
 }
 

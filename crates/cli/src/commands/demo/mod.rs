@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::signal::unix::{SignalKind, signal};
 
 use self::app::{App, Ending, RETRIES};
 use self::gateway::{Gateway, UPSTREAM};
@@ -25,14 +26,26 @@ use crate::output::{self, Format, Table, indent};
 const CALLS: usize = 10;
 
 pub async fn run(format: Format) -> Result<()> {
+    let interrupted = interruption()?;
     let provider = Provider::start().await?;
     let mut gateway = Gateway::spawn(&provider.url)?;
     let result = tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+        () = interrupted => Err(anyhow!("interrupted")),
         result = async { Demo::set_up(provider, &mut gateway, format).await?.play().await } => result,
     };
     result.and(gateway.stop().await)
+}
+
+/// Catches the signals that would otherwise leave the server running and its folder behind.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }
 
 /// Where a reply that has been paid for goes missing.

@@ -1,0 +1,35 @@
+//! `atmost check`
+
+use anyhow::Result;
+use atmost_server::{Checked, CheckedUpstream};
+
+use super::ConfigFile;
+use crate::output::{self, Format, Table, count, indent};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub fn run(args: Args, format: Format) -> Result<()> {
+    let checked = atmost_server::check(args.config.file.as_deref())?;
+    match format {
+        Format::Json => output::print_json(&serde_json::to_string(&checked)?),
+        Format::Text => output::print(describe(&checked)),
+    }
+}
+
+fn describe(Checked { source, upstreams }: &Checked) -> String {
+    let verdict = format!("The configuration is valid: {} from {source}.", count(upstreams.len() as u64, "upstream"));
+    upstreams.iter().map(describe_upstream).chain([verdict]).collect::<Vec<_>>().join("\n\n")
+}
+
+fn describe_upstream(upstream: &CheckedUpstream) -> String {
+    let listener = upstream.listen.map(|address| format!(" and http://{address}")).unwrap_or_default();
+    let mut routes = Table::new(&["METHODS", "PATH", "IDENTITY"]);
+    for route in &upstream.routes {
+        routes.row([&route.methods.join(","), &route.path, &route.identity]);
+    }
+    format!("/to/{}{listener} -> {}\n{}", upstream.name, upstream.url, indent(routes))
+}
