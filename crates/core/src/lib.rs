@@ -13,6 +13,8 @@ pub mod request;
 pub mod route;
 pub mod row;
 pub mod stream;
+#[cfg(test)]
+mod testing;
 pub mod time;
 pub mod txn;
 

@@ -151,25 +151,12 @@ impl Request {
         let id: CallId = tx.new_id();
         tx.reserve(Name::Call(id));
         Call {
-            id,
-            state: State::Preparing,
-            scope: self.scope.clone(),
             key: self.key.clone(),
             subject: self.subject.clone(),
-            identity: self.naming.identity(),
-            fingerprint: self.fingerprint,
             ordinal,
-            generation: 0,
-            reruns: 0,
             terms: self.terms(),
             summary: self.summary.clone(),
-            created_at: tx.now(),
-            settled_at: None,
-            attempts: Vec::with_capacity(1),
-            answer: None,
-            decisions: Vec::new(),
-            flags: Vec::new(),
-            abandoned: false,
+            ..Call::new(id, self.scope.clone(), self.naming.identity(), self.fingerprint, tx.now())
         }
     }
 }

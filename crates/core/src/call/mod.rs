@@ -11,7 +11,7 @@ mod lifecycle;
 mod resolve;
 mod settle;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::sync::Arc;
 
@@ -219,6 +219,31 @@ impl std::fmt::Display for Reference {
 }
 
 impl Call {
+    /// A call that has been accepted, and nothing more.
+    pub fn new(id: CallId, scope: Scope, identity: Digest, fingerprint: Fingerprint, created_at: Time) -> Self {
+        Self {
+            id,
+            state: State::Preparing,
+            scope,
+            key: None,
+            subject: None,
+            identity,
+            fingerprint,
+            ordinal: 0,
+            generation: 0,
+            reruns: 0,
+            terms: Terms::default(),
+            summary: Summary::default(),
+            created_at,
+            settled_at: None,
+            attempts: Vec::new(),
+            answer: None,
+            decisions: Vec::new(),
+            flags: Vec::new(),
+            abandoned: false,
+        }
+    }
+
     /// Derived rather than random, so that the provider's idempotency still covers a call that a restore forgot.
     pub fn reference(&self) -> Reference {
         let hasher = Hasher::new("reference").field(self.identity).field(self.fingerprint);

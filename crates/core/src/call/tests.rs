@@ -1,1 +1,210 @@
+use bytes::Bytes;
 
+use super::{settle::next_state, *};
+use crate::{
+    body::{Chunk, Staged},
+    key::{Authority, RevokeKey},
+    route::{IdentityBy, Policy},
+    testing::World,
+};
+
+pub fn scope() -> Scope {
+    Scope { tenant: "default".into(), upstream: "acme".into(), account: None }
+}
+
+pub fn keyed(world: &World, key: &str, content: &str) -> Request {
+    Request {
+        caller: world.caller,
+        scope: scope(),
+        key: Some(key.into()),
+        subject: None,
+        naming: Naming::by_key(&scope(), key),
+        fingerprint: Hasher::new(content).finish(),
+        summary: Summary::default(),
+        policy: Arc::new(Policy::default()),
+    }
+}
+
+fn inferred(world: &World, marked_as_retry: bool) -> Request {
+    let mut policy = Policy::default();
+    policy.identity.by = IdentityBy::Inferred;
+    let naming = Naming::Inferred { identity: Digest([1; 16]), marked_as_retry };
+    Request { key: None, naming, policy: Arc::new(policy), ..keyed(world, "", "prompt") }
+}
+
+pub fn response(outcome: Outcome, status: u16) -> Report {
+    let body = Staged { body: Body { id: i64::from(status).into(), bytes: 2 }, last_chunk: Bytes::from_static(b"{}") };
+    let received = Received { status, headers: vec![], body, provider_request_id: None };
+    Report::Response { outcome, detail: Text::default(), received }
+}
+
+pub fn answer() -> Report {
+    response(Outcome::Answered, 200)
+}
+
+pub fn silence() -> Report {
+    Report::Silence("reset".into())
+}
+
+impl World {
+    pub fn admit(&mut self, request: Request) -> Result<Admission, Refusal> {
+        let sender = Some(Sender { node: NodeId(1), attempt: self.ids.next(self.now) });
+        self.run(Admit { request: Arc::new(request), sender })
+    }
+
+    #[track_caller]
+    pub fn send(&mut self, request: Request) -> Arc<Call> {
+        match self.admit(request) {
+            Ok(Admission::Send(intent)) => intent.into_call(),
+            other => panic!("not sent: {other:?}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn existing(&mut self, request: Request) -> Arc<Call> {
+        match self.admit(request) {
+            Ok(Admission::Existing(call)) => call,
+            other => panic!("not an existing call: {other:?}"),
+        }
+    }
+
+    pub fn settle(&mut self, call: &Call, report: Report) -> Arc<Call> {
+        self.run(Settle { call: call.id, attempt: call.attempts.last().unwrap().id, report }).unwrap()
+    }
+
+    pub fn resolve(
+        &mut self,
+        call: &Call,
+        resolution: Resolution,
+        allow_paid_rerun: bool,
+    ) -> Result<Arc<Call>, Refusal> {
+        let (by, attempt) = (self.operator, call.attempts.len() as u32);
+        self.run(Resolve {
+            by,
+            call: call.id,
+            attempt,
+            resolution,
+            reason: "bill".into(),
+            allow_paid_rerun,
+            response: None,
+        })
+    }
+}
+
+#[test]
+fn a_response_proves_only_what_the_table_says() {
+    use {Arrival::*, Outcome::*};
+    let cases = [
+        ("a whole success", 200, Whole, Answered),
+        ("a result elsewhere", 303, Whole, Answered),
+        ("a listed refusal", 429, Whole, NotRun),
+        ("a request to resend elsewhere", 307, Whole, NotRun),
+        ("a redirect that may follow a run", 302, Whole, Unknown),
+        ("a proxy's timeout", 504, Whole, Unknown),
+        ("a cut success", 200, Cut, Unknown),
+        ("a cut refusal", 429, Cut, Unknown),
+        ("a stream without its end", 200, Unfinished, Unknown),
+    ];
+    for (why, status, arrival, outcome) in cases {
+        assert_eq!(classify(&Policy::default(), status, arrival), outcome, "{why}");
+    }
+}
+
+#[test]
+fn only_evidence_moves_a_call() {
+    use {Outcome::*, State::*};
+    let cases = [
+        ("silence proves nothing", Submitting, Unknown, true, Some(Ambiguous)),
+        ("a paused sender knows that it never sent", Ambiguous, NotRun, true, Some(Failed)),
+        ("an old attempt's refusal says nothing of the new one", Submitting, NotRun, false, None),
+        ("an old attempt's answer is the answer", Submitting, Answered, false, Some(Completed)),
+        ("an answer overrules a write-off", Lost, Answered, true, Some(Completed)),
+        ("an answer cancels an unsent rerun", Preparing, Answered, true, Some(Completed)),
+        ("an answer is never replaced", Completed, Answered, false, None),
+    ];
+    for (why, state, outcome, is_latest, next) in cases {
+        assert_eq!(next_state(state, outcome, is_latest), next, "{why}");
+    }
+}
+
+#[test]
+fn doubt_outlasts_any_wait_and_blocks_its_twins_until_it_is_resolved() {
+    let mut world = World::new();
+    let call = world.send(keyed(&world, "a", "x"));
+    let call = world.settle(&call, silence());
+    world.wait(Period::hours(100_000));
+    assert_eq!(world.existing(keyed(&world, "a", "x")).state, State::Ambiguous);
+    assert_eq!(world.admit(keyed(&world, "b", "x")).unwrap_err(), Refusal::Blocked(call.id));
+    assert_eq!(world.admit(keyed(&world, "a", "y")).unwrap_err(), Refusal::KeyReused(call.id));
+
+    world.resolve(&call, Resolution::NotBilled, false).unwrap();
+    let again = world.send(keyed(&world, "a", "x"));
+    assert_eq!((again.id, again.reference()), (call.id, call.reference()));
+    assert!(world.all::<Doubt>().is_empty());
+}
+
+#[test]
+fn a_paid_rerun_is_one_attempt_under_a_new_reference() {
+    let mut world = World::new();
+    let call = world.send(keyed(&world, "a", "x"));
+    world.settle(&call, silence());
+    assert_eq!(world.resolve(&call, Resolution::BilledLost, false).unwrap().state, State::Lost);
+    assert_eq!(world.resolve(&call, Resolution::BilledLost, true).unwrap().state, State::Preparing);
+    let rerun = world.send(keyed(&world, "a", "x"));
+    assert_ne!(rerun.reference(), call.reference());
+    world.settle(&rerun, silence());
+
+    let repeated = world.resolve(&call, Resolution::BilledLost, true).unwrap();
+    assert_eq!(repeated.state, State::Ambiguous, "a repeated decision does not reach the second attempt");
+    assert!(matches!(world.resolve(&call, Resolution::NotBilled, false), Err(Refusal::WrongState(_))));
+}
+
+#[test]
+fn a_late_answer_wins_and_both_runs_are_kept() {
+    let mut world = World::new();
+    let first = world.send(keyed(&world, "a", "x"));
+    world.run(orphaned(&first, world.now, |_| false).unwrap()).unwrap();
+    world.resolve(&first, Resolution::NotBilled, false).unwrap();
+    let second = world.send(keyed(&world, "a", "x"));
+    world.settle(&first, answer());
+    let call = world.settle(&second, response(Outcome::Answered, 201));
+    assert_eq!(call.result().unwrap().status, 200);
+    assert_eq!(call.last_ending().unwrap().evidence.as_ref().unwrap().status, 201);
+    assert_eq!(call.flags, [Flag::AnsweredAfterResolution, Flag::RanTwice]);
+}
+
+#[test]
+fn inferred_identity_tells_retries_from_repeats() {
+    let mut world = World::new();
+    let first = world.send(inferred(&world, false));
+    world.settle(&first, answer());
+    assert_eq!(world.existing(inferred(&world, true)).id, first.id);
+
+    let repeat = world.send(inferred(&world, false));
+    assert_ne!(repeat.reference(), first.reference(), "or the provider would merge them");
+    world.run(NoteDelivery { call: repeat.id, identity: repeat.identity, delivered: false }).unwrap();
+    world.settle(&repeat, answer());
+    assert_eq!(world.existing(inferred(&world, false)).id, repeat.id, "an unclaimed answer goes to the next asker");
+
+    let third = world.send(inferred(&world, false));
+    world.settle(&third, answer());
+    world.wait(Period::minutes(15));
+    assert_ne!(world.send(inferred(&world, true)).id, third.id);
+}
+
+#[test]
+fn an_erased_call_is_still_not_bought_again() {
+    let mut world = World::new();
+    let call = world.send(keyed(&world, "a", "x"));
+    world.settle(&call, answer());
+    world.run(Erase { by: world.operator, call: call.id }).unwrap();
+    assert!(world.all::<Chunk>().is_empty());
+    assert_eq!(world.existing(keyed(&world, "a", "x")).result(), Err(Refusal::ResultErased(call.id)));
+}
+
+#[test]
+fn nothing_is_sent_for_a_revoked_key() {
+    let mut world = World::new();
+    world.run(RevokeKey { by: Authority::Host, key: world.caller }).unwrap();
+    assert_eq!(world.admit(keyed(&world, "a", "x")).unwrap_err(), Refusal::Unauthorized);
+}

@@ -99,7 +99,7 @@ fn the_fingerprint_rule_has_not_changed() {
     let all = contents.iter().chain([&multipart("b", &[("model", "m")])]).fold(Hasher::new("all"), |all, content| {
         all.field(content.fingerprint("POST", &path, "q=1", [("x-version", b"2".as_slice())].into_iter()))
     });
-    assert_eq!(all.finish::<16>().to_string(), "GOLDEN");
+    assert_eq!(all.finish::<16>().to_string(), "421d0f9aee7ca717e9e88cf9c3e703db");
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

@@ -58,6 +58,28 @@ pub struct Policy {
     pub summary: Vec<Text>,
 }
 
+impl Default for Policy {
+    fn default() -> Self {
+        let timeout = Period::minutes(15);
+        Self {
+            guard: true,
+            identity: IdentityRule { by: IdentityBy::Key, window: None, headers: Vec::new() },
+            timeout,
+            wait: timeout,
+            not_run: vec![400, 401, 402, 403, 404, 405, 409, 413, 415, 422, 429],
+            reference_header: Some("idempotency-key".into()),
+            request_id_headers: vec!["x-request-id".into(), "request-id".into()],
+            retain: None,
+            block_twins: true,
+            stream_end: Vec::new(),
+            stream_error: "event: error\ndata: {\"error\":{error}}\n\n".into(),
+            live: false,
+            rewrite_urls: false,
+            summary: vec!["/model".into()],
+        }
+    }
+}
+
 impl Policy {
     fn pointers(&self) -> impl Iterator<Item = &Text> {
         let identity = if let IdentityBy::Fields(fields) = &self.identity.by { fields.as_slice() } else { &[] };

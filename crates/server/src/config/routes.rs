@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use atmost_core::{
-    Period, Text,
-    route::{IdentityBy, IdentityRule, Matcher, Policy, Route},
+    Text,
+    route::{IdentityRule, Matcher, Policy, Route},
 };
 
 use super::{
     file::{Parsed, RouteTable, Settings, UpstreamTable},
     values::HeaderName,
 };
-
-const NOT_RUN: [u16; 11] = [400, 401, 402, 403, 404, 405, 409, 413, 415, 422, 429];
-const STREAM_ERROR: &str = "event: error\ndata: {\"error\":{error}}\n\n";
 
 /// Returns the routes in order, and the policy for reads that match none.
 ///
@@ -57,35 +54,35 @@ fn matcher(route: &RouteTable) -> Matcher {
 }
 
 fn policy(settings: Settings) -> Arc<Policy> {
-    let timeout = settings.timeout.map_or(Period::minutes(15), |timeout| timeout.0.0);
-    let mut headers = header_names(settings.fingerprint_headers, &[]);
+    let default = Policy::default();
+    let timeout = settings.timeout.map_or(default.timeout, |timeout| timeout.0.0);
+    let mut headers = settings.fingerprint_headers.map_or(default.identity.headers, header_names);
     headers.sort();
     headers.dedup();
     Arc::new(Policy {
-        guard: settings.guard.unwrap_or(true),
+        guard: settings.guard.unwrap_or(default.guard),
         identity: IdentityRule {
-            by: settings.identity.map_or(IdentityBy::Key, |identity| identity.0),
+            by: settings.identity.map_or(default.identity.by, |identity| identity.0),
             window: settings.window.map(|window| window.0.0),
             headers,
         },
         timeout,
         wait: settings.wait.map_or(timeout, |wait| wait.0),
-        not_run: settings.not_run.map_or(NOT_RUN.into(), |statuses| statuses.iter().map(|status| status.0).collect()),
-        reference_header: header_names(settings.reference_header.map(|name| vec![name]), &["idempotency-key"]).pop(),
-        request_id_headers: header_names(settings.request_id_headers, &["x-request-id", "request-id"]),
+        not_run: settings.not_run.map_or(default.not_run, |statuses| statuses.iter().map(|status| status.0).collect()),
+        reference_header: settings
+            .reference_header
+            .map_or(default.reference_header, |name| header_names(vec![name]).pop()),
+        request_id_headers: settings.request_id_headers.map_or(default.request_id_headers, header_names),
         retain: settings.retain.map(|retain| retain.0.0),
-        block_twins: settings.on_ambiguous.as_ref().and_then(|on| on.block).unwrap_or(true),
-        stream_end: settings.stream_end.unwrap_or_default(),
-        stream_error: settings.stream_error.unwrap_or_else(|| STREAM_ERROR.into()),
-        live: settings.live.unwrap_or(false),
-        rewrite_urls: settings.rewrite_urls.unwrap_or(false),
-        summary: settings.summary.map_or(vec!["/model".into()], |all| all.into_iter().map(|at| at.0.0).collect()),
+        block_twins: settings.on_ambiguous.as_ref().and_then(|on| on.block).unwrap_or(default.block_twins),
+        stream_end: settings.stream_end.unwrap_or(default.stream_end),
+        stream_error: settings.stream_error.unwrap_or(default.stream_error),
+        live: settings.live.unwrap_or(default.live),
+        rewrite_urls: settings.rewrite_urls.unwrap_or(default.rewrite_urls),
+        summary: settings.summary.map_or(default.summary, |all| all.into_iter().map(|at| at.0.0).collect()),
     })
 }
 
-fn header_names(given: Option<Vec<Parsed<HeaderName>>>, default: &[&str]) -> Vec<Text> {
-    match given {
-        Some(names) => names.into_iter().map(|name| name.0.0).filter(|name| !name.is_empty()).collect(),
-        None => default.iter().copied().map(Text::from).collect(),
-    }
+fn header_names(names: Vec<Parsed<HeaderName>>) -> Vec<Text> {
+    names.into_iter().map(|name| name.0.0).filter(|name| !name.is_empty()).collect()
 }
