@@ -21,6 +21,11 @@ pub fn run(args: Args, format: Format) -> Result<()> {
 }
 
 fn describe(Checked { source, upstreams }: &Checked) -> String {
+    if upstreams.is_empty() {
+        return format!(
+            "There are no upstreams in {source}; set a provider's key, such as OPENAI_API_KEY, or add one to atmost.toml."
+        );
+    }
     let verdict = format!("The configuration is valid: {} from {source}.", count(upstreams.len() as u64, "upstream"));
     upstreams.iter().map(describe_upstream).chain([verdict]).collect::<Vec<_>>().join("\n\n")
 }

@@ -78,7 +78,10 @@ pub fn run(Args { command, connection }: Args, format: Format) -> Result<()> {
 }
 
 async fn list(client: &Client, format: Format) -> Result<()> {
-    client.list::<Key>(&["keys"], &(), &Paging::everything()).await?.print(format, |keys| {
+    let mut keys = client.list::<Key>(&["keys"], &(), &Paging::everything()).await?;
+    // The API lists them by id, which is a hash.
+    keys.value.data.sort_by_key(|key| key.created_at);
+    keys.print(format, |keys| {
         let mut table = Table::new(&["ID", "NAME", "ROLE", "TENANT", "ACCOUNT", "UPSTREAMS", "CREATED", "REVOKED"]);
         for key in &keys.data {
             table.row([

@@ -30,7 +30,7 @@ enum Command {
     /// List calls, newest first (the default)
     #[command(alias = "ls")]
     List(list::Args),
-    /// Show a call with its attempts and history
+    /// Show a call with its attempts and the decisions about it
     #[command(alias = "get")]
     Show {
         #[arg(value_parser = id_parser("call"))]

@@ -21,13 +21,13 @@ pub async fn run(client: &Client, id: &str, format: Format) -> Result<()> {
 pub async fn describe(client: &Client, call: &Call) -> String {
     let mut sections = vec![overview(call).to_string(), request(&call.request)];
     for attempt in &call.attempts {
-        let mut section = format!("Attempt {}\n{}", attempt.number, indent(attempt_fields(attempt)));
+        let mut section = format!("Attempt {}\n{}", attempt.number, indent(attempt_fields(attempt, &call.history)));
         if let Some(excerpt) = evidence(client, call, attempt).await {
             section = format!("{section}\n{}", indent(indent(excerpt)));
         }
         sections.push(section);
     }
-    sections.extend(history(&call.history));
+    sections.extend(decisions(&call.history));
     sections.extend(next_steps(call));
     sections.join("\n\n")
 }
@@ -77,11 +77,8 @@ fn request(request: &Request) -> String {
     format!("Request\n{}", indent(table))
 }
 
-fn attempt_fields(attempt: &Attempt) -> Table {
-    let outcome = match &attempt.detail {
-        Some(detail) => format!("{}: {detail}", attempt.outcome),
-        None => attempt.outcome.clone(),
-    };
+fn attempt_fields(attempt: &Attempt, history: &[Event]) -> Table {
+    let start = history.iter().find(|event| event.event == "started" && event.attempt == Some(attempt.number));
     let received = match (&attempt.received, attempt.status) {
         (Some(received), _) => Some(response(received)),
         (None, Some(status)) => Some(format!("status {status}")),
@@ -89,7 +86,9 @@ fn attempt_fields(attempt: &Attempt) -> Table {
     };
     let mut table = Table::fields();
     table
-        .field("Outcome", outcome)
+        .field("Outcome", &attempt.outcome)
+        .optional_field("Why", attempt.detail.as_ref())
+        .optional_field("Caller", start.and_then(|start| start.actor.as_ref()))
         // To the millisecond: a busy account's bill has many lines in each second.
         .field("Started", format_args!("{:.3}", attempt.started_at))
         .optional_field("Ended", attempt.ended_at.map(|at| format!("{at:.3}")))
@@ -131,9 +130,12 @@ async fn evidence(client: &Client, call: &Call, attempt: &Attempt) -> Option<Str
     Some(lines.join("\n"))
 }
 
-fn history(events: &[Event]) -> Option<String> {
-    let mut table = Table::new(&["AT", "EVENT", "ATTEMPT", "BY", "REASON"]);
-    for event in events {
+/// The part of a call's history that its attempts have not already told.
+fn decisions(history: &[Event]) -> Option<String> {
+    let is_decision = |event: &&Event| !matches!(event.event.as_str(), "started" | "answered" | "not_run" | "unknown");
+    let events: Vec<_> = history.iter().filter(is_decision).collect();
+    let mut table = Table::new(&["AT", "DECISION", "ATTEMPT", "BY", "REASON"]);
+    for event in &events {
         table.row([
             &time(event.at),
             &event.event,
@@ -142,7 +144,7 @@ fn history(events: &[Event]) -> Option<String> {
             &or_dash(event.reason.as_ref()),
         ]);
     }
-    (!events.is_empty()).then(|| format!("History\n{}", indent(table)))
+    (!events.is_empty()).then(|| format!("Decisions\n{}", indent(table)))
 }
 
 fn next_steps(call: &Call) -> Option<String> {

@@ -55,7 +55,7 @@ impl App {
     }
 
     async fn send(&self, number: usize) -> reqwest::Result<reqwest::Response> {
-        let order = Order { prompt: format!("a lighthouse, study {number}") };
+        let order = Order { model: "painter-1".to_owned(), prompt: format!("a lighthouse, study {number}") };
         let request = self.http.post(&self.endpoint).bearer_auth(&self.api_key);
         request.header("idempotency-key", format!("order-{number}")).json(&order).send().await
     }

@@ -129,7 +129,13 @@ impl Demo {
         let resolution = self.resolve(*order, call).await?;
 
         match self.format {
-            Format::Text => output::print("To guard your own calls, set OPENAI_API_KEY and run `atmost serve`."),
+            Format::Text => output::print(format_args!(
+                "In all, {} calls cost {} charges without atmost, and {} with it.\n\
+                 To guard your own, set a provider's key, such as OPENAI_API_KEY, and run `atmost serve`.",
+                2 * CALLS,
+                lost_at_client.without_atmost.charges + lost_at_provider.without_atmost.charges,
+                lost_at_client.with_atmost.charges + lost_at_provider.with_atmost.charges,
+            )),
             Format::Json => {
                 let report = Report { calls: CALLS, lost_at_client, lost_at_provider, resolution };
                 output::print_json(&serde_json::to_string(&report)?)

@@ -21,6 +21,7 @@ pub const PATH: &str = "/v1/images";
 
 #[derive(Deserialize, Serialize)]
 pub struct Order {
+    pub model: String,
     pub prompt: String,
 }
 
