@@ -23,7 +23,7 @@ pub fn run(args: Args, format: Format) -> Result<()> {
 fn describe(Checked { source, upstreams }: &Checked) -> String {
     if upstreams.is_empty() {
         return format!(
-            "There are no upstreams in {source}; set a provider's key, such as OPENAI_API_KEY, or add one to atmost.toml."
+            "There are no upstreams in {source}; set a provider's key, such as OPENAI_API_KEY, or write atmost.toml."
         );
     }
     let verdict = format!("The configuration is valid: {} from {source}.", count(upstreams.len() as u64, "upstream"));
