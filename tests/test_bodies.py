@@ -23,6 +23,12 @@ def noise(size):
     return (block * (size // len(block) + 1))[:size]
 
 
+def patient(client):
+    """An unoptimised build on a busy machine can take most of a minute over 200 MB."""
+    client.timeout = None
+    return client
+
+
 def digest(data):
     """Compared in place of a large body, which pytest would try to diff."""
     return hashlib.sha256(data).hexdigest()
@@ -47,7 +53,7 @@ def test_an_upload_larger_than_the_memory_limit_is_not_held_in_memory(gateway, p
     server = gateway('identity = "content"')
     audio = noise(200 * MEGABYTE)
 
-    reply = server.caller.buy(None, data={"model": "whisper"}, files={"file": ("a.wav", audio)})
+    reply = patient(server.caller).buy(None, data={"model": "tiny"}, files={"file": ("a", audio)})
 
     assert ok(reply) == {"charge": 1}
     assert provider.requests[0].body.count(audio) == 1
@@ -57,7 +63,7 @@ def test_an_upload_larger_than_the_memory_limit_is_not_held_in_memory(gateway, p
 def test_a_json_request_larger_than_the_memory_limit_is_not_held_in_memory(server, provider):
     body = b'{"model": "large", "image": "' + b"A" * (160 * MEGABYTE) + b'"}'
 
-    reply = server.caller.buy(content=body, headers={"content-type": "application/json"})
+    reply = patient(server.caller).buy(content=body, headers={"content-type": "application/json"})
 
     assert ok(reply) == {"charge": 1}
     assert digest(provider.requests[0].body) == digest(body)
@@ -68,7 +74,9 @@ def test_an_answer_larger_than_the_memory_limit_is_not_held_in_memory(server, pr
     video = noise(200 * MEGABYTE)
     provider.script(Reply(video, headers=BINARY))
 
-    assert [digest(server.caller.buy().content) for _ in range(2)] == [digest(video)] * 2
+    answers = [digest(patient(server.caller).buy().content) for _ in range(2)]
+
+    assert answers == [digest(video)] * 2
     assert provider.charges == 1
     assert server.peak_memory_bytes() < MEMORY_LIMIT
 

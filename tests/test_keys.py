@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from support.clients import PAID_PATH, assert_problem, call_id, ok
-from support.provider import Drop
+from support.provider import Drop, refusal
 from support.server import route, run_atmost, upstream
 
 
@@ -174,7 +174,9 @@ class TestTenants:
 
         assert ok(server.new_client(tenant="blue").buy()) == {"charge": 2}
 
-    def test_another_tenants_calls_do_not_exist(self, server):
+    def test_another_tenants_calls_do_not_exist(self, server, provider):
+        provider.script(refusal(429))
+        server.caller.buy()
         call = f"/v1/calls/{call_id(server.caller.buy())}"
         blue = server.new_client(tenant="blue")
         blue.headers["atmost-tenant"] = "default"

@@ -86,9 +86,10 @@ def test_a_drop_on_a_reused_connection_is_ambiguous_too(server, provider):
 
 def test_a_timeout_after_sending_is_ambiguous(gateway, provider):
     server = gateway('timeout = "1s"')
-    provider.hold_next_reply()
+    gate = provider.hold_next_reply()
 
     assert_problem(server.caller.buy(), 424, "ambiguous")
+    gate.wait_until_reached()
     assert_problem(server.caller.buy(), 424, "ambiguous")
     assert provider.charges == 1
 

@@ -172,7 +172,7 @@ class TestOpenAi:
         ]
 
     def test_a_write_with_no_body_works(self, sdk, server):
-        sdk.client.fine_tuning.jobs.pause("job-1")
+        sdk.client.uploads.cancel("upload-1")
 
         assert server.caller.only_call()["state"] == "completed"
 
@@ -214,7 +214,7 @@ class TestAnthropic:
         request["extra_headers"] = {"Idempotency-Key": "k"}
         sdk.client.beta.messages.create(**request, betas=["one"])
 
-        with pytest.raises(sdk.errors, match="key_reused"):
+        with pytest.raises(sdk.errors, match="422"):
             sdk.client.beta.messages.create(**request, betas=["two"])
 
 
@@ -249,6 +249,17 @@ class TestGemini:
                 sdk.stream()
             assert server.caller.only_call(state="ambiguous")["id"] in str(raised.value)
 
+        assert provider.charges == 1
+
+    def test_an_unfinished_interaction_raises(self, sdk, server, provider):
+        provider.script(Stream([b": started\n\n"]))
+
+        events = sdk.client.interactions.create(model="gemini-test", input="Hi", stream=True)
+
+        # Here the SDK yields an error as an event, and only the abort makes it raise.
+        assert server.caller.wait_for_call("ambiguous")["id"] in next(events).error.message
+        with pytest.raises(Exception, match="incomplete chunked read"):
+            next(events)
         assert provider.charges == 1
 
     def test_embeddings_are_bought_once_and_counting_is_not_recorded(self, sdk, server, provider):

@@ -200,13 +200,11 @@ class TestFullDisk:
         caller = server.caller.start_buying()
         gate.wait_until_reached()
         server.fill_disk()
-        logged = len(server.log)
 
         gate.open()
-        wait_until(lambda: server.log[logged:], "the failed write to be logged")
-        server.free_disk()
 
-        assert caller.reply().status_code in (200, 503)
+        assert_problem(caller.reply(), 503, "store_unavailable")
+        server.free_disk()
         server.operator.wait_for_call("completed")
         assert ok(server.caller.buy()) == {"charge": 1}
         assert provider.charges == 1

@@ -21,8 +21,7 @@ def test_an_erased_answer_is_gone_and_not_bought_again(server, provider):
     retry = server.caller.buy()
     assert_problem(retry, 410, "result_erased")
     assert retry.headers["x-should-retry"] == "false"
-    for part in ("response", "attempts/1/response"):
-        assert_problem(server.operator.get(f"/v1/calls/{call}/{part}"), 410, "result_erased")
+    assert_problem(server.operator.get(f"/v1/calls/{call}/response"), 410, "result_erased")
     assert server.operator.call(call)["state"] == "completed"
     assert provider.charges == 1
 

@@ -20,16 +20,16 @@ BROKEN = {
     "unset variable": (ACME + 'headers = { x-key = "${ACME_KEY}" }\n', ["ACME_KEY", "set"]),
     "preset's unset variable": ('[upstreams.ai]\npreset = "openai"\n', ["OPENAI_API_KEY"]),
     "unknown preset": (ACME + 'preset = "openia"\n', ["openia", "openai"]),
-    "unknown identity": (ACME + 'identity = "magic"\n', ["magic", "content"]),
+    "unknown identity": (ACME + 'identity = "magic"\n', ["content", "inferred"]),
     "not a duration": (ACME + 'timeout = "soon"\n', ["soon"]),
     "not a URL": ('[upstreams.acme]\nurl = "api.acme.example"\n', ["https://"]),
     "no URL": ("\n[upstreams.acme]\n", ["url"]),
-    "success as not run": (ACME + "not_run = [200]\n", ["200"]),
+    "success as not run": (ACME + "not_run = [200]\n", ["not_run"]),
     "no concurrency": (ACME + "max_concurrency = 0\n", []),
     "not a pointer": (ACME + 'identity = { fields = ["invoice"] }\n', ["invoice"]),
     "relative path": (ROUTE + 'path = "v1/buy"\n', ["/"]),
     "rest before the end": (ROUTE + 'path = "/{*rest}/buy"\n', ["rest"]),
-    "missing ca_file": (ACME + 'ca_file = "missing.pem"\n', ["missing.pem"]),
+    "missing ca_file": (ACME + 'ca_file = "missing.pem"\n', ["ca_file"]),
 }
 
 

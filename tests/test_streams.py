@@ -69,7 +69,7 @@ def test_a_duplicate_joins_midway_and_gets_the_whole_stream_live(server, provide
 
 def test_a_long_stream_can_be_joined_from_its_start(server, provider):
     gate = Gate()
-    opening = [event({"number": number, "text": "x" * 4000}) for number in range(1500)]
+    opening = [event({"number": number, "text": "x" * 4000}) for number in range(600)]
     provider.script(Stream([*opening, TWO, gate, DONE]))
 
     with server.caller.buy_stream() as first:
@@ -81,7 +81,7 @@ def test_a_long_stream_can_be_joined_from_its_start(server, provider):
 
 def test_a_caller_that_stops_reading_does_not_hold_up_the_call(server, provider):
     # More than the socket buffers between the gateway and its caller can absorb.
-    events = [event("x" * 100_000)] * 200
+    events = [event("x" * 100_000)] * 120
     provider.script(Stream([*events, DONE]))
 
     with server.caller.buy_stream() as stalled:

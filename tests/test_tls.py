@@ -44,11 +44,14 @@ def test_a_certificate_for_another_host_gets_nothing(server, tls_provider):
     assert tls_provider.requests == []
 
 
-def test_a_handshake_that_times_out_is_not_sent(serve, tls_provider, ca_file):
-    server = serve(upstream(tls_provider.url, f'ca_file = "{ca_file}"\ntimeout = "200ms"'))
-    tls_provider.handshake_gate = Gate()
+def test_a_connection_dropped_during_the_handshake_is_not_sent(server, tls_provider):
+    tls_provider.handshake_gate = gate = Gate()
+    caller = server.caller.start_buying()
+    gate.wait_until_reached()
 
-    assert_problem(server.caller.buy(), 503, "not_sent")
+    tls_provider.close_connections()
+
+    assert_problem(caller.reply(), 503, "not_sent")
     assert server.caller.calls(state="ambiguous") == []
 
 

@@ -88,21 +88,21 @@ class LiveReply:
     def __init__(self, reply: httpx.Response) -> None:
         self.status_code = reply.status_code
         self.headers = reply.headers
-        self.received = b""
+        self._received = bytearray()
         self.aborted = False
         self._chunks = reply.iter_bytes()
 
     def read_until(self, expected: bytes) -> None:
-        while expected not in self.received:
-            self.received += next(self._chunks)
+        while expected not in self._received:
+            self._received += next(self._chunks)
 
     def read_to_end(self) -> bytes:
         try:
             for chunk in self._chunks:
-                self.received += chunk
+                self._received += chunk
         except (httpx.RemoteProtocolError, httpx.ReadError):
             self.aborted = True
-        return self.received
+        return bytes(self._received)
 
 
 class Connection:

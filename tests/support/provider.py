@@ -152,15 +152,19 @@ class Provider:
             cleanup.enter_context(connection)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             if self._tls:
+                self._track(connection)
                 if self.handshake_gate:
                     self.handshake_gate.pass_through()
                 secured = self._tls.wrap_socket(connection, server_side=True)
                 connection = cleanup.enter_context(secured)
-            with self._lock:
-                self._connections.add(connection)
+            self._track(connection)
             reader = cleanup.enter_context(connection.makefile("rb"))
             while self._answer(connection, _read_request(reader)):
                 pass
+
+    def _track(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._connections.add(connection)
 
     def _answer(self, connection: socket.socket, request: Request) -> bool:
         with self._lock:

@@ -113,8 +113,6 @@ class Server:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            # Python ignores SIGXFSZ. Inheriting that turns `fill_disk` into write errors.
-            restore_signals=False,
         )
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
         self._log_reader.start()
