@@ -101,7 +101,7 @@ impl Command for DiscardChunks {
     fn decide(&self, tx: &mut Txn) -> Result<(), Stop> {
         let task = Task::Discard(self.body, self.remaining);
         // Without its task, the body has been attached after all.
-        if tx.get::<Due>(task)?.is_some() {
+        if tx.get::<Due>(task.clone())?.is_some() {
             let left = self.remaining.saturating_sub(DISCARDED_AT_ONCE);
             (left..self.remaining).for_each(|number| tx.delete(Name::Chunk((self.body, number))));
             due::cancel(tx, task);

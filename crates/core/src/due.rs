@@ -1,33 +1,68 @@
-//! Things to do at a time. One table holds them all, and one loop claims them.
+//! Things to do at a time. One table holds them all, and a task is claimed before it is carried out.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Command, Period, Stop, Time, Txn,
-    id::{BodyId, CallId},
+    Command, Period, Stop, Text, Time, Txn,
+    credit::{AccountId, SpendId},
+    id::{BodyId, CallId, DeliveryId, NodeId},
     row::Name,
 };
 
-/// How long a claimed task stays out of sight. If its node dies, it falls due again after this.
-const CLAIM: Period = Period::minutes(1);
+/// How long a claimed task stays out of sight, should its node neither finish it nor be seen to die.
+const CLAIM: Period = Period::minutes(30);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Task {
     /// The call's `retain` has run out.
     Erase(CallId),
     /// Nothing refers to this body, which has this many chunks.
     Discard(BodyId, u32),
+    /// A lot of the account lapses, or else this hold does.
+    Expire {
+        account: AccountId,
+        hold: Option<SpendId>,
+        at: Time,
+    },
+    Deliver(Text, DeliveryId),
+    Audit,
+}
+
+/// Tasks that wait on the same outside party. Each queue has workers of its own, so a dead party slows no other.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Queue {
+    Local,
+    Receiver(Text),
+}
+
+impl Queue {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Local => "local".into(),
+            Self::Receiver(name) => format!("receiver {name}"),
+        }
+    }
+}
+
+impl Task {
+    pub fn queue(&self) -> Queue {
+        match self {
+            Self::Erase(_) | Self::Discard(..) | Self::Expire { .. } | Self::Audit => Queue::Local,
+            Self::Deliver(receiver, _) => Queue::Receiver(receiver.clone()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Due {
     pub task: Task,
     pub at: Time,
+    pub claimed_by: Option<NodeId>,
 }
 
 pub(crate) fn schedule(tx: &mut Txn, task: Task, at: Time) {
-    tx.put(task, Due { task, at });
+    tx.put(task.clone(), Due { task, at, claimed_by: None });
 }
 
 pub(crate) fn cancel(tx: &mut Txn, task: Task) {
@@ -35,20 +70,39 @@ pub(crate) fn cancel(tx: &mut Txn, task: Task) {
 }
 
 /// Takes a task that has fallen due. Of all the nodes that try, one is told `true`.
-pub struct Claim(pub Task);
+pub struct Claim(pub Task, pub NodeId);
 
 impl Command for Claim {
     type Output = bool;
 
     fn names(&self, names: &mut Vec<Name>) {
-        names.push(Name::Due(self.0));
+        names.push(Name::Due(self.0.clone()));
     }
 
     fn decide(&self, tx: &mut Txn) -> Result<bool, Stop> {
-        let is_due = tx.get::<Due>(self.0)?.is_some_and(|due| due.at <= tx.now());
+        let Self(task, node) = self;
+        let is_due = tx.get::<Due>(task.clone())?.is_some_and(|due| due.at <= tx.now());
         if is_due {
-            schedule(tx, self.0, tx.now() + CLAIM);
+            tx.put(task.clone(), Due { task: task.clone(), at: tx.now() + CLAIM, claimed_by: Some(*node) });
         }
         Ok(is_due)
+    }
+}
+
+/// Makes a task due again, if this node, which is no longer working on it, still has the claim.
+pub struct Unclaim(pub Task, pub NodeId);
+
+impl Command for Unclaim {
+    type Output = ();
+
+    fn names(&self, names: &mut Vec<Name>) {
+        names.push(Name::Due(self.0.clone()));
+    }
+
+    fn decide(&self, tx: &mut Txn) -> Result<(), Stop> {
+        if tx.get::<Due>(self.0.clone())?.is_some_and(|due| due.claimed_by == Some(self.1)) {
+            schedule(tx, self.0.clone(), tx.now());
+        }
+        Ok(())
     }
 }

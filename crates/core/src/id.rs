@@ -68,6 +68,8 @@ ids! {
     /// Also names the body that the attempt receives.
     AttemptId "attempt";
     BodyId "body";
+    EventId "evt";
+    DeliveryId "dlv";
     /// The first bits of the token's hash, so that a token finds its key in one read.
     KeyId "key";
     /// One run of one process: a restart is a new node.

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use crate::{
     Command, Refusal, Stop, Text, Time, Txn,
+    credit::AccountId,
     digest::{Digest, Hasher},
     id::KeyId,
     row::Name,
@@ -27,6 +28,10 @@ pub enum Role {
 pub enum Right {
     MakeCalls,
     ReadCalls,
+    Spend,
+    Bill,
+    ReadBalances,
+    ListAccounts,
     Operate,
 }
 
@@ -36,7 +41,15 @@ impl Right {
         use Role::*;
         match self {
             Self::MakeCalls => (&[Caller], true, "making calls needs a caller key"),
-            Self::ReadCalls => (&[Caller, Approver, Operator], true, "reading calls needs a caller or operator key"),
+            Self::ReadCalls => (&[Caller, Operator], true, "reading calls needs a caller or operator key"),
+            Self::Spend => (&[Caller], false, "holding, spending and restoring credit need a caller key"),
+            Self::Bill => (&[Billing, Operator], false, "this needs a billing or operator key"),
+            Self::ReadBalances => {
+                (&[Caller, Billing, Operator], true, "balances need a caller, billing or operator key")
+            }
+            Self::ListAccounts => {
+                (&[Caller, Billing, Operator], false, "balances need a caller, billing or operator key")
+            }
             Self::Operate => (&[Operator], false, "this needs an operator key"),
         }
     }
@@ -108,7 +121,9 @@ impl Key {
         } else if !roles.contains(&self.grant.role) {
             Err(Refusal::Forbidden(format!("{needs}, and key {:?} has another role", self.grant.name)))
         } else if self.grant.account.is_some() && !kept_when_bound {
-            Err(Refusal::Forbidden("a key bound to an account can only make and read its own calls".into()))
+            Err(Refusal::Forbidden(
+                "a key bound to an account can only make calls, and read its own calls and balance".into(),
+            ))
         } else {
             Ok(())
         }
@@ -117,6 +132,40 @@ impl Key {
     /// The one tenant that this key sees, or `None` for an operator, who sees all.
     pub fn only_tenant(&self) -> Option<&Text> {
         (self.grant.role != Role::Operator).then_some(&self.grant.tenant)
+    }
+
+    /// An account that the key may not see does not exist for it.
+    pub fn require_account(&self, account: &AccountId) -> Result<(), Refusal> {
+        let sees = self.sees(&account.tenant, Some(&account.name));
+        if sees { Ok(()) } else { Err(Refusal::not_found("account", account)) }
+    }
+
+    pub(crate) fn sees(&self, tenant: &Text, account: Option<&Text>) -> bool {
+        self.only_tenant().is_none_or(|own| own == tenant)
+            && self.grant.account.as_ref().is_none_or(|own| Some(own) == account)
+    }
+
+    /// The tenant whose accounts and subjects a request means. Only an operator has a choice.
+    pub fn tenant(&self, named: Option<Text>) -> Result<Text, Refusal> {
+        match (named, self.only_tenant()) {
+            (Some(named), Some(own)) if named != own => Err(Refusal::not_found("tenant", named)),
+            (named, _) => Ok(named.unwrap_or_else(|| self.grant.tenant.clone())),
+        }
+    }
+
+    /// Whose credit pays for a call, given the account that the request names.
+    pub fn payer(&self, is_priced: bool, named: Option<Text>) -> Result<Option<Text>, Refusal> {
+        let forbidden =
+            |why: &str| Err(Refusal::Forbidden(format!("a key bound to an account {why}; nothing was sent")));
+        match (is_priced, &self.grant.account, named) {
+            (false, None, None) => Ok(None),
+            (false, None, Some(_)) => {
+                Err(Refusal::Invalid("this route has no price, so leave out Atmost-Account".into()))
+            }
+            (false, Some(_), _) => forbidden("can only call priced routes"),
+            (true, Some(own), Some(named)) if named != own => forbidden("cannot spend another account's credit"),
+            (true, own, named) => named.or_else(|| own.clone()).map(Some).ok_or(Refusal::AccountRequired),
+        }
     }
 
     pub fn actor(&self) -> Actor {

@@ -4,10 +4,13 @@
 
 pub mod body;
 pub mod call;
+pub mod credit;
 pub mod digest;
 pub mod due;
+pub mod event;
 pub mod id;
 pub mod key;
+pub mod price;
 pub mod refusal;
 pub mod request;
 pub mod route;

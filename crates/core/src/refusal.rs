@@ -2,18 +2,29 @@
 
 use std::fmt::Display;
 
-use crate::{Text, id::CallId};
+use crate::{
+    Text,
+    credit::{Amount, Balance},
+    id::CallId,
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
     Invalid(String),
+    #[error("this route has a price, so name who pays in the Atmost-Account header; nothing was sent")]
+    AccountRequired,
     #[error("this route needs an Idempotency-Key header that names the operation; nothing was sent")]
     KeyRequired,
     #[error("the atmost key is missing, unknown or revoked; send a live one where the SDK puts its API key")]
     Unauthorized,
     #[error("{0}")]
     Forbidden(String),
+    #[error(
+        "account {account:?} has {balance}, and this needs {needed}; add credit and {}",
+        if *.sticks { "use a new id, since this one stays refused" } else { "repeat the request, which was not sent" }
+    )]
+    InsufficientCredit { account: Text, balance: Balance, needed: Amount, sticks: bool },
     #[error("there is no {what} {name:?}")]
     NotFound { what: &'static str, name: Text },
     #[error("{0}; nothing was sent")]
@@ -24,6 +35,8 @@ pub enum Refusal {
     WrongState(String),
     #[error("things have changed since that preview, and nothing was done; preview again and confirm the new one")]
     StalePreview,
+    #[error("only {left} of that {what} can be given back, not {asked}; ask for no more than that, under a new id")]
+    NotRefundable { what: &'static str, asked: Amount, left: Amount },
     #[error("the stored body of {0} was erased; the call is not bought again")]
     ResultErased(CallId),
     #[error("{0}")]
@@ -33,6 +46,8 @@ pub enum Refusal {
          repeat that request to get its answer, or use a new key for a new call"
     )]
     KeyReused(CallId),
+    #[error("the {what} {id:?} exists with different content; repeat that request, or use a new id")]
+    IdReused { what: &'static str, id: Text },
     #[error(
         "nobody knows whether {call} ran: {detail}. It will not be sent again on a guess; \
          an operator can end the doubt, starting with `atmost calls show {call}`"
@@ -40,7 +55,7 @@ pub enum Refusal {
     Ambiguous { call: CallId, detail: Text },
     #[error(
         "{0} may have been paid for and its answer is lost; \
-         an operator can allow one more attempt with `atmost resolve {0} --billed-lost --allow-paid-rerun`"
+         an operator can allow one more attempt with `atmost resolve {0} --billed-lost --allow-paid-rerun --reason …`"
     )]
     Lost(CallId),
     #[error(
@@ -61,6 +76,10 @@ impl Refusal {
         Self::NotFound { what, name: name.to_string().into() }
     }
 
+    pub fn id_reused(what: &'static str, id: impl Display) -> Self {
+        Self::IdReused { what, id: id.to_string().into() }
+    }
+
     pub fn not_sent(why: impl Display) -> Self {
         Self::NotSent { why: why.to_string(), call: None }
     }
@@ -70,16 +89,20 @@ impl Refusal {
         match self {
             Self::Invalid(_) => (400, "invalid_request"),
             Self::KeyRequired => (400, "key_required"),
+            Self::AccountRequired => (400, "account_required"),
             Self::Unauthorized => (401, "unauthorized"),
+            Self::InsufficientCredit { .. } => (402, "insufficient_credit"),
             Self::Forbidden(_) => (403, "forbidden"),
             Self::NotFound { .. } => (404, "not_found"),
             Self::NoRoute(_) => (404, "no_route"),
             Self::InFlight(_) => (409, "in_flight"),
             Self::WrongState(_) => (409, "wrong_state"),
             Self::StalePreview => (409, "stale_preview"),
+            Self::NotRefundable { .. } => (409, "not_refundable"),
             Self::ResultErased(_) => (410, "result_erased"),
             Self::TooLarge(_) => (413, "too_large"),
             Self::KeyReused(_) => (422, "key_reused"),
+            Self::IdReused { .. } => (422, "id_reused"),
             Self::Ambiguous { .. } => (424, "ambiguous"),
             Self::Lost(_) => (424, "lost"),
             Self::Blocked(_) => (424, "blocked"),

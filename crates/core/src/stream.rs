@@ -1,13 +1,14 @@
 //! Follows a server-sent event stream to find where its events end, and whether the last one has come.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::Text;
+use crate::{Text, price::Meter};
 
 /// An event larger than this is judged by its name alone.
 const MAX_EVENT_BYTES: usize = 64 << 20;
 
-pub struct EventScanner<'a> {
+pub struct EventScanner<'a, 'm> {
     endings: &'a [Text],
     line: Vec<u8>,
     name: Vec<u8>,
@@ -16,13 +17,14 @@ pub struct EventScanner<'a> {
     seen_bytes: u64,
     safe_bytes: u64,
     ended: bool,
+    meter: Option<&'a mut Meter<'m>>,
 }
 
-impl<'a> EventScanner<'a> {
-    /// `endings` is the route's `stream_end`.
-    pub fn new(endings: &'a [Text]) -> Self {
+impl<'a, 'm> EventScanner<'a, 'm> {
+    /// `endings` is the route's `stream_end`. The meter is shown every event.
+    pub fn new(endings: &'a [Text], meter: Option<&'a mut Meter<'m>>) -> Self {
         let (line, name, data) = Default::default();
-        Self { endings, line, name, data, after_cr: false, seen_bytes: 0, safe_bytes: 0, ended: false }
+        Self { endings, line, name, data, after_cr: false, seen_bytes: 0, safe_bytes: 0, ended: false, meter }
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) {
@@ -46,10 +48,21 @@ impl<'a> EventScanner<'a> {
         }
     }
 
-    /// Some providers close the stream without the blank line after their last event.
+    /// Some providers close the stream without the blank line after their last event. It counts if its data is whole.
     pub fn finish(&mut self) {
-        self.end_line();
-        self.end_line();
+        if !self.line.is_empty() {
+            self.end_line();
+        }
+        let data = self.data.trim_ascii();
+        let is_ending = self.endings.iter().any(|ending| ending.as_bytes() == data);
+        if is_ending || serde_json::from_slice::<IgnoredAny>(data).is_ok() {
+            self.end_line();
+        }
+    }
+
+    /// Whether nothing can follow the ending. One found by a pointer may be just the first of several candidates'.
+    pub fn is_ending_final(&self) -> bool {
+        !self.endings.iter().any(|ending| ending.starts_with('/'))
     }
 
     /// How much may reach the caller before the outcome is on disk: whole events, short of the terminal one.
@@ -73,6 +86,7 @@ impl<'a> EventScanner<'a> {
             if !self.ended {
                 self.safe_bytes = self.seen_bytes;
             }
+            self.meter.iter_mut().for_each(|meter| meter.read_event(&self.data));
             self.name.clear();
             self.data.clear();
         } else if let Some(name) = value(b"event:") {
@@ -125,7 +139,7 @@ mod tests {
         ];
         for (why, safe, held, ended) in cases {
             for size in 1..20 {
-                let mut scanner = EventScanner::new(&endings);
+                let mut scanner = EventScanner::new(&endings, None);
                 [safe, held].concat().as_bytes().chunks(size).for_each(|piece| scanner.feed(piece));
                 assert_eq!((scanner.safe_bytes(), scanner.has_ended()), (safe.len() as u64, ended), "{why}");
             }
@@ -135,9 +149,15 @@ mod tests {
     #[test]
     fn a_last_event_needs_no_blank_line() {
         let endings = ["[DONE]".into()];
-        let mut scanner = EventScanner::new(&endings);
+        let mut scanner = EventScanner::new(&endings, None);
         scanner.feed(b"data: [DONE]");
         scanner.finish();
         assert!(scanner.has_ended());
+
+        let endings = ["done".into()];
+        let mut cut = EventScanner::new(&endings, None);
+        cut.feed(b"event: done\ndata: {\"image\":\"AA");
+        cut.finish();
+        assert!(!cut.has_ended(), "but it must be whole");
     }
 }

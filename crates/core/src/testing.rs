@@ -7,21 +7,22 @@ use crate::{
     id::{Ids, KeyId},
     key::{Authority, CreateKey, Grant, Role, TokenHash},
     row::{Name, Record, Row},
-    txn::Write,
+    txn::{Context, Write},
 };
 
 pub struct World {
     pub rows: BTreeMap<Name, Row>,
     pub now: Time,
-    pub ids: Arc<Ids>,
+    pub context: Arc<Context>,
     pub caller: KeyId,
     pub operator: KeyId,
 }
 
 impl World {
     pub fn new() -> Self {
-        let (now, ids) = ("2027-01-01T00:00:00Z".parse().unwrap(), Arc::new(Ids::new(0, 0)));
-        let mut world = Self { rows: BTreeMap::new(), now, ids, caller: KeyId(0), operator: KeyId(0) };
+        let now = "2027-01-01T00:00:00Z".parse().unwrap();
+        let context = Arc::new(Context { ids: Ids::new(0, 0), subscriptions: vec![] });
+        let mut world = Self { rows: BTreeMap::new(), now, context, caller: KeyId(0), operator: KeyId(0) };
         world.caller = world.key("caller", Role::Caller);
         world.operator = world.key("operator", Role::Operator);
         world
@@ -43,7 +44,7 @@ impl World {
         command.names(&mut names);
         loop {
             let loaded = names.iter().map(|name| (name.clone(), self.rows.get(name).cloned()));
-            let mut tx = Txn::new(self.now, self.ids.clone(), loaded);
+            let mut tx = Txn::new(self.now, self.context.clone(), loaded);
             match command.decide(&mut tx) {
                 Err(Stop::Unloaded(more)) => names.extend(more),
                 Err(Stop::Refused(refusal)) => return Err(refusal),

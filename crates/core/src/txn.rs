@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use crate::{
     Refusal, Time,
+    event::Subscription,
     id::Ids,
     row::{Name, Record, Row},
 };
@@ -51,18 +52,24 @@ struct Slot {
     changed: bool,
 }
 
+/// What commands on one node need besides rows and the time.
+pub struct Context {
+    pub ids: Ids,
+    pub subscriptions: Vec<Subscription>,
+}
+
 /// The rows loaded for a batch, with the changes that its commands have made so far.
 pub struct Txn {
     now: Time,
-    ids: Arc<Ids>,
+    context: Arc<Context>,
     slots: IndexMap<Name, Slot, foldhash::fast::RandomState>,
     /// What each write replaced, oldest first; `None` where it made the slot.
     undo: Vec<(usize, Option<Slot>)>,
 }
 
 impl Txn {
-    pub fn new(now: Time, ids: Arc<Ids>, loaded: impl IntoIterator<Item = (Name, Option<Row>)>) -> Self {
-        let mut tx = Self { now, ids, slots: IndexMap::default(), undo: Vec::new() };
+    pub fn new(now: Time, context: Arc<Context>, loaded: impl IntoIterator<Item = (Name, Option<Row>)>) -> Self {
+        let mut tx = Self { now, context, slots: IndexMap::default(), undo: Vec::new() };
         tx.add_loaded(loaded);
         tx
     }
@@ -77,7 +84,11 @@ impl Txn {
     }
 
     pub fn new_id<I: From<i64>>(&self) -> I {
-        self.ids.next(self.now)
+        self.context.ids.next(self.now)
+    }
+
+    pub(crate) fn context(&self) -> Arc<Context> {
+        self.context.clone()
     }
 
     pub fn get<R: Record>(&self, key: R::Key) -> Result<Option<Arc<R>>, Stop> {

@@ -5,6 +5,7 @@
 
 mod batch;
 mod job;
+mod pages;
 mod permit;
 pub mod store;
 
@@ -13,16 +14,17 @@ use std::{future::Future, sync::Arc};
 use atmost_core::{
     Command, Refusal, Stop, Time, Txn,
     call::{Admission, Admit},
-    id::{Ids, NodeId},
+    id::NodeId,
     row::Record,
+    txn::Context,
 };
 use tokio::sync::mpsc::{self, error::TrySendError};
 
-pub use self::permit::SendPermit;
 use self::{
     job::Job,
-    store::{Query, Reader, StoreError, Writer},
+    store::{CallFilter, Query, Reader, StoreError, Writer},
 };
+pub use self::{pages::CallPages, permit::SendPermit};
 
 /// New work is refused when this much is waiting.
 const MAX_QUEUED: usize = 16_384;
@@ -60,7 +62,7 @@ impl From<Error> for Refusal {
 pub struct Engine {
     node: NodeId,
     clock: Clock,
-    ids: Arc<Ids>,
+    context: Arc<Context>,
     reader: Arc<dyn Reader>,
     queue: mpsc::Sender<Box<dyn Job>>,
 }
@@ -72,12 +74,12 @@ impl Engine {
         reader: Arc<dyn Reader>,
         writer: Box<dyn Writer>,
         clock: Clock,
-        ids: Ids,
+        context: Context,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (queue, jobs) = mpsc::channel(MAX_QUEUED);
-        let ids = Arc::new(ids);
-        let writing = batch::write_all(writer, jobs, clock.clone(), ids.clone());
-        (Self { node: ids.next(clock()), clock, ids, reader, queue }, writing)
+        let context = Arc::new(context);
+        let writing = batch::write_all(writer, jobs, clock.clone(), context.clone());
+        (Self { node: context.ids.next(clock()), clock, context, reader, queue }, writing)
     }
 
     pub fn node(&self) -> NodeId {
@@ -89,7 +91,7 @@ impl Engine {
     }
 
     pub fn new_id<I: From<i64>>(&self) -> I {
-        self.ids.next(self.now())
+        self.context.ids.next(self.now())
     }
 
     /// Queues a command at once, and replies when its batch is on disk. Dropping the future does not withdraw it.
@@ -109,7 +111,7 @@ impl Engine {
     pub async fn ask<C: Command>(&self, command: C) -> Result<C::Output, Error> {
         let mut missing = Vec::new();
         command.names(&mut missing);
-        let mut tx = Txn::new(self.now(), self.ids.clone(), []);
+        let mut tx = Txn::new(self.now(), self.context.clone(), []);
         loop {
             let rows = self.reader.load(&missing).await?;
             tx.add_loaded(missing.into_iter().zip(rows));
@@ -140,6 +142,11 @@ impl Engine {
 
     pub async fn list<R: Record>(&self, query: Query) -> Result<Vec<Arc<R>>, Error> {
         Ok(self.reader.list(query).await?.iter().filter_map(R::from_row).cloned().collect())
+    }
+
+    /// Every call that a filter chooses, a page at a time.
+    pub fn calls(&self, filter: CallFilter) -> CallPages {
+        CallPages { engine: self.clone(), filter, after: None, ended: false }
     }
 
     pub fn reader(&self) -> &dyn Reader {

@@ -4,7 +4,10 @@ use async_trait::async_trait;
 use atmost_core::{
     Text, Time,
     call::State,
-    id::CallId,
+    credit::AccountId,
+    due::Queue,
+    event::{DeliveryState, EventType},
+    id::{CallId, DeliveryId, EventId},
     row::{Kind, Name, Row},
     txn::Write,
 };
@@ -21,6 +24,9 @@ pub trait Writer: Send {
 
     /// Makes all the writes durable, or none. After an error, nobody knows which.
     async fn commit(&mut self, writes: Vec<Write>) -> Result<(), StoreError>;
+
+    /// Called now and then while there is nothing to write.
+    fn tidy(&mut self) {}
 }
 
 /// Reads what has been committed, without waiting for the writer.
@@ -30,6 +36,9 @@ pub trait Reader: Send + Sync {
     async fn load(&self, names: &[Name]) -> Result<Vec<Option<Row>>, StoreError>;
 
     async fn list(&self, query: Query) -> Result<Vec<Row>, StoreError>;
+
+    /// How many rows the query would list without its limit.
+    async fn count(&self, query: Query) -> Result<u64, StoreError>;
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +48,17 @@ pub enum Query {
     /// Newest first.
     Calls { filter: CallFilter, after: Option<CallId>, limit: u32 },
     /// Earliest first.
-    Due { by: Time, limit: u32 },
+    Due { queue: Queue, by: Time, limit: u32 },
+    /// The due work that some node has claimed.
+    Claimed,
+    /// One tenant's, by name.
+    Accounts { tenant: Text, after: Option<Text>, limit: u32 },
+    /// Oldest first.
+    Entries { account: AccountId, after: u64, limit: u32 },
+    /// In the order of their commits, so that a reader who follows `after` skips none.
+    Events { kind: Option<EventType>, after: Option<EventId>, limit: u32 },
+    /// Newest first.
+    Deliveries { state: Option<DeliveryState>, after: Option<DeliveryId>, limit: u32 },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,5 +75,11 @@ impl Query {
     /// Every row of a kind that has few.
     pub fn all(kind: Kind) -> Self {
         Self::All { kind, after: None, limit: u32::MAX }
+    }
+}
+
+impl CallFilter {
+    pub fn in_state(state: State) -> Self {
+        Self { state: Some(state), ..Self::default() }
     }
 }

@@ -4,14 +4,24 @@ use atmost_core::Text;
 use atmost_engine::Engine;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{auth::Keys, bodies::Bodies, config::Limits, gateway::Flights, spool::Spool, upstream::Upstream};
+use crate::{
+    auth::Keys,
+    bodies::Bodies,
+    config::{Limits, Webhook},
+    gateway::Flights,
+    metrics::Metrics,
+    spool::Spool,
+    upstream::Upstream,
+};
 
 /// What every part of a running server shares.
 pub struct App {
     pub engine: Engine,
     pub limits: Limits,
     pub upstreams: BTreeMap<Text, Arc<Upstream>>,
+    pub webhooks: Vec<Arc<Webhook>>,
     pub keys: Keys,
+    pub metrics: Metrics,
     pub bodies: Bodies,
     pub flights: Flights,
     pub spool_folder: Arc<Path>,

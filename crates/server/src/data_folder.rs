@@ -10,6 +10,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
+pub const DATABASE: &str = "atmost.db";
+
 pub struct DataFolder {
     pub path: PathBuf,
     /// The system releases it when the process ends, however it ends.
@@ -32,7 +34,7 @@ impl DataFolder {
     }
 
     pub fn database(&self) -> Result<PathBuf> {
-        let path = self.path.join("atmost.db");
+        let path = self.path.join(DATABASE);
         // SQLite would let everyone read it, and gives its other files the mode of this one.
         private_file(&path).with_context(|| format!("cannot open {}", path.display()))?;
         Ok(path)

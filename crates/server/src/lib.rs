@@ -2,6 +2,7 @@
 
 mod api;
 mod app;
+mod audit;
 mod auth;
 mod background;
 mod bodies;
@@ -10,6 +11,7 @@ mod data_folder;
 mod first_keys;
 mod gateway;
 mod listen;
+mod metrics;
 mod problem;
 mod spool;
 mod start;

@@ -31,6 +31,10 @@ pub struct ErrorObject {
 }
 
 impl Problem {
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).expect("made from a status")
+    }
+
     /// For the few refusals that HTTP has a more exact status for.
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status: status.as_u16(), title: status.canonical_reason().unwrap_or_default(), ..self }
@@ -56,7 +60,7 @@ impl From<atmost_engine::Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).expect("made from a status");
+        let status = self.status();
         let mut response = (status, axum::Json(&self)).into_response();
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));

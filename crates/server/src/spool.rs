@@ -2,16 +2,22 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Cursor, Read},
+    io::{self, BufRead, BufReader, Cursor, Read, Seek},
     os::unix::fs::FileExt,
     path::Path,
     sync::Arc,
 };
 
-use atmost_core::body::CHUNK_BYTES;
+use atmost_core::{
+    Text,
+    body::CHUNK_BYTES,
+    price::Meter,
+    request::{Content, Framing, Unreadable},
+};
 use axum::body::Body;
 use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 /// When the disk refuses a body, memory holds this much of it, so that a full disk rarely costs a paid answer.
 const MAX_UNSPILLED_BYTES: usize = 16 << 20;
@@ -107,11 +113,36 @@ impl Spool {
         }))
     }
 
-    /// A finished body, to be read once by a thread that may block.
-    pub fn to_reader(&self) -> io::Result<impl BufRead + Send + use<>> {
+    /// Reads a finished body for its meaning.
+    pub async fn content(&self, framing: Framing, wanted: Vec<Text>) -> Result<Content, Unreadable> {
+        // Each reader's memory is bounded, and this bounds their number.
+        static LARGE_READERS: Semaphore = Semaphore::const_new(2);
+        if let Some(bytes) = self.small() {
+            return Content::read(&framing, &bytes[..], wanted);
+        }
+        let (turn, reader) = (LARGE_READERS.acquire().await, self.to_reader()?);
+        let read = move || (Content::read(&framing, reader, wanted), drop(turn)).0;
+        tokio::task::spawn_blocking(read).await.map_err(io::Error::from)?
+    }
+
+    /// Shows a meter the usage in a finished answer, if that is JSON.
+    pub async fn read_usage(&self, meter: &mut Meter<'_>) {
+        let wanted = meter.pointers();
+        if !wanted.is_empty()
+            && let Ok(content) = self.content(Framing::json(), wanted).await
+        {
+            meter.read_fields(&content.fields);
+        }
+    }
+
+    fn to_reader(&self) -> io::Result<impl BufRead + Send + use<>> {
         let parts = self.parts.lock();
         let spilled: Box<dyn Read + Send> = match &parts.file {
-            Some(file) => Box::new(file.try_clone()?.take(parts.spilled)),
+            Some(file) => {
+                let mut file = file.try_clone()?;
+                file.rewind()?;
+                Box::new(file.take(parts.spilled))
+            }
             None => Box::new(io::empty()),
         };
         Ok(BufReader::with_capacity(CHUNK_BYTES, spilled.chain(Cursor::new(parts.tail.to_vec()))))

@@ -12,9 +12,11 @@ use anyhow::{Context, Result, bail};
 use atmost_core::{
     Time,
     call::Call,
+    event::Subscription,
     id::Ids,
     route::{KnownUpstream, RecordUpstreams},
     row::{Kind, Record},
+    txn,
 };
 use atmost_engine::{
     Engine,
@@ -34,10 +36,11 @@ use crate::{
     background,
     bodies::Bodies,
     config::{Config, UpstreamConfig},
-    data_folder::DataFolder,
+    data_folder::{self, DataFolder},
     first_keys,
     gateway::Flights,
     listen::{self, Front},
+    metrics::Metrics,
     upstream::Upstream,
 };
 
@@ -58,13 +61,16 @@ pub fn serve(options: Options) -> Result<()> {
     let config = Config::load(options.config.as_deref())?;
     // Each call in flight holds two sockets, and the usual limit is 1024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
-    with_engine(&options.data, options.database_url.as_deref(), async |folder, engine| {
+    let subscriptions = config.webhooks.iter().map(|webhook| webhook.subscription.clone()).collect();
+    with_engine(&options.data, options.database_url.as_deref(), subscriptions, async |folder, engine| {
         record_upstreams(&engine, &config.upstreams, options.acknowledge_identity_change).await?;
         first_keys::ensure(&engine, folder).await?;
         let upstream = |config: UpstreamConfig| Ok((config.name.clone(), Arc::new(Upstream::new(config)?)));
         let app = App {
             limits: config.limits,
             upstreams: config.upstreams.into_iter().map(upstream).collect::<Result<_>>()?,
+            webhooks: config.webhooks.into_iter().map(Arc::new).collect(),
+            metrics: Metrics::default(),
             keys: Keys::new(engine.clone()),
             bodies: Bodies::new(engine.clone()),
             flights: Flights::default(),
@@ -79,15 +85,16 @@ pub fn serve(options: Options) -> Result<()> {
 
 /// Makes a new operator key for someone who holds the data, and returns the file that has it.
 pub fn recover_operator_key(data: &Path, database_url: Option<&str>) -> Result<PathBuf> {
-    if database_url.is_none() && !data.exists() {
-        bail!("there is no data folder {}; name the server's with --data", data.display());
+    if database_url.is_none() && !data.join(data_folder::DATABASE).exists() {
+        bail!("there is no store in {}; name the server's data folder with --data", data.display());
     }
-    with_engine(data, database_url, async |folder, engine| first_keys::recover(&engine, folder).await)
+    with_engine(data, database_url, Vec::new(), async |folder, engine| first_keys::recover(&engine, folder).await)
 }
 
 fn with_engine<T>(
     data: &Path,
     database_url: Option<&str>,
+    subscriptions: Vec<Subscription>,
     work: impl AsyncFnOnce(&DataFolder, Engine) -> Result<T>,
 ) -> Result<T> {
     if database_url.is_some() {
@@ -95,7 +102,7 @@ fn with_engine<T>(
     }
     let folder = DataFolder::open(data)?;
     let runtime = runtime()?;
-    let (engine, writer) = runtime.block_on(start_engine(&folder))?;
+    let (engine, writer) = runtime.block_on(start_engine(&folder, subscriptions))?;
     let result = runtime.block_on(work(&folder, engine));
     // The last tasks go with the runtime, and with them the engine, which lets the writer close the database.
     drop(runtime);
@@ -109,13 +116,14 @@ fn runtime() -> Result<Runtime> {
     Ok(Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
 }
 
-async fn start_engine(folder: &DataFolder) -> Result<(Engine, JoinHandle<()>)> {
+async fn start_engine(folder: &DataFolder, subscriptions: Vec<Subscription>) -> Result<(Engine, JoinHandle<()>)> {
     let database = folder.database()?;
     let store = atmost_store::sqlite::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
     let newest = store.reader.list(Query::Calls { filter: CallFilter::default(), after: None, limit: 1 }).await?;
     let floor = newest.first().and_then(Call::from_row).map_or(0, |call| call.id.0);
     let clock = || Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64));
-    let (engine, writing) = Engine::new(store.reader, store.writer, Arc::new(clock), Ids::new(rand::random(), floor));
+    let context = txn::Context { ids: Ids::new(rand::random(), floor), subscriptions };
+    let (engine, writing) = Engine::new(store.reader, store.writer, Arc::new(clock), context);
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let writer = std::thread::Builder::new().name("atmost-writer".into()).spawn(move || runtime.block_on(writing))?;
     Ok((engine, writer))
@@ -136,7 +144,7 @@ async fn run(app: Arc<App>, address: SocketAddr) -> Result<()> {
     let address = main.local_addr()?;
     let mut fronts = vec![(main, Front::Main(api::router(app.clone())))];
     for (name, upstream) in &app.upstreams {
-        tracing::info!("http://{address}/to/{name} leads to {}", upstream.config.url.text);
+        tracing::info!("http://{address}/to/{name} leads to {}", upstream.config.url.shown);
         if let Some(own) = upstream.config.listen.map(bind).transpose()? {
             tracing::info!("http://{} leads to {name} alone", own.local_addr()?);
             fronts.push((own, Front::Upstream(upstream.clone())));

@@ -1,65 +1,90 @@
 //! Lists, as SQL that both databases understand.
 
-use std::fmt::Write;
-
-use atmost_core::{call::State, row::Kind};
+use atmost_core::{
+    call::State,
+    event::DeliveryState,
+    row::{Kind, Name},
+};
 use atmost_engine::store::{CallFilter, Query};
 
 use crate::table::{self, Table, Value};
 
-/// Selects the `doc` of some rows of one kind. Parameters are `$1`, `$2`, … in order.
+/// Chooses some rows of one kind. Parameters are `$1`, `$2`, … in order.
 pub(crate) struct Select {
     pub kind: Kind,
-    pub sql: String,
     pub parameters: Vec<Value<'static>>,
+    conditions: String,
+    order: &'static str,
+    limit: u32,
 }
 
 impl Select {
     pub fn new(query: &Query) -> Self {
         match query {
             Query::All { kind, after, limit } => {
-                Self::from(*kind).and("id >", after.as_ref().map(table::id)).finish("id", *limit)
+                Self::from(*kind, "id", *limit).and("id > ?", after.as_ref().map(table::id))
             }
             Query::Calls { filter, after, limit } => {
-                Self::calls(filter).and("id <", after.map(|id| Value::Int(id.0))).finish("id DESC", *limit)
+                let CallFilter { state, tenant, upstream, account, subject, key } = filter;
+                Self::from(Kind::Call, "id DESC", *limit)
+                    .in_state(state.map(State::name), State::Completed.name())
+                    .and("tenant = ?", tenant.as_deref().map(Value::from))
+                    .and("upstream = ?", upstream.as_deref().map(Value::from))
+                    .and("account = ?", account.as_deref().map(Value::from))
+                    .and("subject = ?", subject.as_deref().map(Value::from))
+                    .and("key = ?", key.as_deref().map(Value::from))
+                    .and("id < ?", after.map(|id| Value::Int(id.0)))
             }
-            Query::Due { by, limit } => Self::from(Kind::Due).and("at <=", Some(Value::Int(by.0))).finish("at", *limit),
+            Query::Due { queue, by, limit } => Self::from(Kind::Due, "at", *limit)
+                .and("queue = ?", Some(Value::Text(queue.name().into())))
+                .and("at <= ?", Some(Value::Int(by.0))),
+            Query::Claimed => Self::from(Kind::Due, "node", u32::MAX).and("node > ?", Some(Value::Int(0))),
+            Query::Accounts { tenant, after, limit } => Self::from(Kind::Account, "id", *limit)
+                .and(
+                    "id > ?",
+                    Some(table::joined(&[tenant.as_bytes(), after.as_deref().unwrap_or_default().as_bytes()])),
+                )
+                .and("id < ?", Some(table::joined(&[tenant.as_bytes(), b"\xFF"]))),
+            Query::Entries { account, after, limit } => Self::from(Kind::Entry, "id", *limit)
+                .and("id > ?", Some(table::id(&Name::Entry((account.clone(), *after)))))
+                .and("id < ?", Some(table::id(&Name::Entry((account.clone(), u64::MAX))))),
+            Query::Events { kind, after, limit } => Self::from(Kind::Event, "position", *limit)
+                .and("type = ?", kind.map(|kind| kind.name().into()))
+                .and("position > (SELECT position FROM events WHERE id = ?)", after.map(|id| Value::Int(id.0))),
+            Query::Deliveries { state, after, limit } => Self::from(Kind::Delivery, "id DESC", *limit)
+                .in_state(state.map(DeliveryState::name), DeliveryState::Delivered.name())
+                .and("id < ?", after.map(|id| Value::Int(id.0))),
         }
     }
 
-    fn calls(filter: &CallFilter) -> Self {
-        let CallFilter { state, tenant, upstream, account, subject, key } = filter;
-        let mut select = Self::from(Kind::Call);
-        if let Some(state) = state {
-            // Spelled out, since a planner uses a partial index only if it can see that the index applies.
-            let indexed = if *state == State::Completed { "" } else { " AND state <> 'completed'" };
-            select.sql += &format!(" AND state = '{}'{indexed}", state.name());
-        }
-        let columns = [
-            ("tenant =", tenant),
-            ("upstream =", upstream),
-            ("account =", account),
-            ("subject =", subject),
-            ("key =", key),
-        ];
-        columns.into_iter().fold(select, |select, (test, value)| select.and(test, value.as_deref().map(Value::from)))
+    pub fn docs(&self) -> String {
+        let Self { conditions, order, limit, .. } = self;
+        format!("SELECT doc FROM {} WHERE true{conditions} ORDER BY {order} LIMIT {limit}", Table::of(self.kind).name)
     }
 
-    fn from(kind: Kind) -> Self {
-        Self { kind, sql: format!("SELECT doc FROM {} WHERE true", Table::of(kind).name), parameters: Vec::new() }
+    pub fn count(&self) -> String {
+        format!("SELECT count(*) FROM {} WHERE true{}", Table::of(self.kind).name, self.conditions)
+    }
+
+    fn from(kind: Kind, order: &'static str, limit: u32) -> Self {
+        Self { kind, parameters: Vec::new(), conditions: String::new(), order, limit }
     }
 
     fn and(mut self, test: &str, value: Option<Value>) -> Self {
         if let Some(value) = value {
             self.parameters.push(value.into_owned());
-            let _ = write!(self.sql, " AND {test} ${}", self.parameters.len());
+            self.conditions += &format!(" AND {}", test.replace('?', &format!("${}", self.parameters.len())));
         }
         self
     }
 
-    fn finish(mut self, order: &str, limit: u32) -> Self {
-        self.parameters.push(Value::Int(limit.into()));
-        let _ = write!(self.sql, " ORDER BY {order} LIMIT ${}", self.parameters.len());
+    /// The usual state is left out of the index, and a planner uses that only if it can see that it applies.
+    fn in_state(mut self, state: Option<&'static str>, usual: &'static str) -> Self {
+        match state {
+            Some(state) if state == usual => self.conditions += &format!(" AND state = '{state}'"),
+            Some(state) => self.conditions += &format!(" AND state = '{state}' AND state <> '{usual}'"),
+            None => {}
+        }
         self
     }
 }

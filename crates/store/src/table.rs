@@ -5,6 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use atmost_core::{
     Text,
     body::Chunk,
+    credit::{AccountId, SpendId},
     row::{Kind, Name, Row},
 };
 use atmost_engine::store::StoreError;
@@ -43,22 +44,44 @@ impl Value<'_> {
 
 pub(crate) struct Table {
     pub name: &'static str,
-    /// Those between `id` and `doc`, as [`values`] fills them.
-    pub columns: &'static [&'static str],
+    /// Those between `id` and `doc`, as [`values`] fills them: first the ones that never change, then the rest.
+    /// An update leaves the former alone, so that their indexes are not written again.
+    fixed: &'static [&'static str],
+    changing: &'static [&'static str],
 }
 
 impl Table {
     pub fn of(kind: Kind) -> Self {
-        let (name, columns): (_, &[_]) = match kind {
-            Kind::Key => ("keys", &[]),
-            Kind::KnownUpstream => ("known_upstreams", &[]),
-            Kind::Doubt => ("doubts", &[]),
-            Kind::Identity => ("identities", &[]),
-            Kind::Call => ("calls", &["state", "tenant", "upstream", "account", "subject", "key"]),
-            Kind::Chunk => ("chunks", &[]),
-            Kind::Due => ("due", &["at"]),
+        let (name, fixed, changing): (_, &[_], &[_]) = match kind {
+            Kind::Key => ("keys", &[], &[]),
+            Kind::KnownUpstream => ("known_upstreams", &[], &[]),
+            Kind::Doubt => ("doubts", &[], &[]),
+            Kind::Identity => ("identities", &[], &[]),
+            Kind::Call => ("calls", &["tenant", "upstream", "account", "subject", "key"], &["state"]),
+            Kind::Chunk => ("chunks", &[], &[]),
+            Kind::Account => ("accounts", &[], &[]),
+            Kind::Entry => ("entries", &[], &[]),
+            Kind::Lot => ("lots", &[], &[]),
+            Kind::Refund => ("refunds", &[], &[]),
+            Kind::Waiting => ("waiting_refunds", &[], &[]),
+            Kind::Spend => ("spends", &[], &[]),
+            Kind::Restore => ("restores", &[], &[]),
+            Kind::Event => ("events", &["type"], &[]),
+            Kind::Delivery => ("deliveries", &[], &["state"]),
+            Kind::Due => ("due", &["queue"], &["at", "node"]),
         };
-        Self { name, columns }
+        Self { name, fixed, changing }
+    }
+
+    pub fn columns(&self) -> Vec<&'static str> {
+        [&["id"], self.fixed, self.changing, &["doc"]].concat()
+    }
+
+    /// Turns an insert into a put.
+    pub fn on_conflict(&self) -> String {
+        let updates: Vec<_> =
+            self.changing.iter().chain(&["doc"]).map(|name| format!("{name} = excluded.{name}")).collect();
+        format!("ON CONFLICT (id) DO UPDATE SET {}", updates.join(", "))
     }
 }
 
@@ -67,27 +90,55 @@ pub(crate) fn id(name: &Name) -> Value<'_> {
     match name {
         Name::Key(id) => Value::Int(id.0),
         Name::Call(id) => Value::Int(id.0),
+        Name::Event(id) => Value::Int(id.0),
+        Name::Delivery(id) => Value::Int(id.0),
         Name::KnownUpstream(name) => Value::Blob(name.as_bytes().into()),
         Name::Doubt(digest) | Name::Identity(digest) => Value::Blob(digest.as_ref().into()),
-        Name::Chunk((body, number)) => Value::Blob([&body.0.to_be_bytes()[..], &number.to_be_bytes()].concat().into()),
+        Name::Chunk((body, number)) => joined(&[&body.0.to_be_bytes(), &number.to_be_bytes()]),
+        Name::Account(account) => within(account, &[]),
+        Name::Entry((account, sequence)) => within(account, &[&sequence.to_be_bytes()]),
+        Name::Lot((tenant, order)) => joined(&[tenant.as_bytes(), order.as_bytes()]),
+        Name::Refund((account, order, id)) => within(account, &[order.as_bytes(), id.as_bytes()]),
+        Name::Waiting((account, order)) => within(account, &[order.as_bytes()]),
+        Name::Spend((account, SpendId::Named(id))) => within(account, &[id.as_bytes()]),
+        // The call's id comes first, so that these rows are written side by side and not at random places.
+        Name::Spend((AccountId { tenant, name }, SpendId::Call(call))) => {
+            joined(&[b"", &call.0.to_be_bytes(), tenant.as_bytes(), name.as_bytes()])
+        }
+        Name::Restore((account, spend, id)) => within(account, &[spend.to_string().as_bytes(), id.as_bytes()]),
         Name::Due(task) => Value::Blob(serde_json::to_vec(task).expect("a task is plain data").into()),
     }
 }
 
-/// The id, the table's own columns, and the document.
+/// Names hold no control characters, so a zero byte keeps them apart.
+pub(crate) fn joined(parts: &[&[u8]]) -> Value<'static> {
+    Value::Blob(parts.join(&0).into())
+}
+
+fn within(account: &AccountId, parts: &[&[u8]]) -> Value<'static> {
+    joined(&[&[account.tenant.as_bytes(), account.name.as_bytes()], parts].concat())
+}
+
+/// One value for each of the table's columns.
 pub(crate) fn values<'a>(name: &'a Name, row: &'a Row) -> Vec<Value<'a>> {
     let mut values = Vec::with_capacity(8);
     values.push(id(name));
     match row {
         Row::Call(call) => values.extend([
-            call.state.name().into(),
             call.scope.tenant.as_str().into(),
             call.scope.upstream.as_str().into(),
             (&call.scope.account).into(),
             (&call.subject).into(),
             (&call.key).into(),
+            call.state.name().into(),
         ]),
-        Row::Due(due) => values.push(Value::Int(due.at.0)),
+        Row::Event(event) => values.push(event.kind.name().into()),
+        Row::Delivery(delivery) => values.push(delivery.state.name().into()),
+        Row::Due(due) => values.extend([
+            Value::Text(due.task.queue().name().into()),
+            Value::Int(due.at.0),
+            due.claimed_by.map_or(Value::Null, |node| Value::Int(node.0)),
+        ]),
         _ => {}
     }
     values.push(match row {

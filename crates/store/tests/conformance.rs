@@ -6,9 +6,11 @@ use atmost_core::{
     Time,
     body::Chunk,
     call::{Call, Scope, State},
+    credit::{AccountId, Entry, EntryKind},
     digest::Digest,
-    due::{Due, Task},
-    id::{BodyId, CallId},
+    due::{Due, Queue, Task},
+    event::{Event, EventType},
+    id::{BodyId, CallId, EventId},
     row::{Kind, Name, Row},
     txn::Write,
 };
@@ -33,6 +35,8 @@ on_every_store![
     readers_do_not_wait_for_an_open_batch,
     calls_are_listed_newest_first_by_their_current_state,
     due_work_is_listed_earliest_first,
+    entries_are_insert_only_and_listed_by_account,
+    events_are_listed_in_the_order_of_their_commits,
 ];
 
 fn call(id: i64, state: State, key: &str) -> (Name, Row) {
@@ -51,7 +55,7 @@ fn scope() -> Scope {
 
 fn due(call: i64, at: i64) -> (Name, Row) {
     let task = Task::Erase(CallId(call));
-    (Name::Due(task), Row::Due(Arc::new(Due { task, at: Time(at) })))
+    (Name::Due(task.clone()), Row::Due(Arc::new(Due { task, at: Time(at), claimed_by: None })))
 }
 
 async fn commit(store: &mut Store, writes: Vec<Write>) -> bool {
@@ -107,7 +111,7 @@ async fn calls_are_listed_newest_first_by_their_current_state(open: impl AsyncFn
     let list = async |filter, after: Option<i64>, limit| {
         store.reader.list(Query::Calls { filter, after: after.map(CallId), limit }).await.unwrap()
     };
-    let in_state = |state| CallFilter { state: Some(state), ..CallFilter::default() };
+    let in_state = CallFilter::in_state;
     assert_eq!(list(in_state(State::Ambiguous), None, 2).await, [calls[3].1.clone(), calls[1].1.clone()]);
     assert_eq!(list(in_state(State::Ambiguous), Some(2), 9).await, [calls[0].1.clone()]);
     assert_eq!(list(in_state(State::Completed), None, 9).await, [completed.1]);
@@ -122,6 +126,36 @@ async fn due_work_is_listed_earliest_first(open: impl AsyncFn() -> Store) {
     let mut store = open().await;
     let tasks = [due(1, 30), due(2, 10), due(3, 31)];
     put(&mut store, &tasks).await;
-    let listed = store.reader.list(Query::Due { by: Time(30), limit: 9 }).await.unwrap();
+    let listed = store.reader.list(Query::Due { queue: Queue::Local, by: Time(30), limit: 9 }).await.unwrap();
     assert_eq!(listed, [tasks[1].1.clone(), tasks[0].1.clone()]);
+}
+
+async fn entries_are_insert_only_and_listed_by_account(open: impl AsyncFn() -> Store) {
+    let mut store = open().await;
+    let account = |name: &str| AccountId { tenant: "default".into(), name: name.into() };
+    let entry = |name, sequence| {
+        let (cause, amount, moves, balance) = Default::default();
+        let entry = Entry { sequence, at: Time(1), kind: EntryKind::Spend, cause, amount, moves, balance };
+        (Name::Entry((account(name), sequence)), Row::Entry(Arc::new(entry)))
+    };
+    let entries = [entry("a", 1), entry("a", 256), entry("a", 2), entry("ab", 3)];
+    put(&mut store, &entries).await;
+    let listed = store.reader.list(Query::Entries { account: account("a"), after: 1, limit: 9 }).await.unwrap();
+    assert_eq!(listed, [entries[2].1.clone(), entries[1].1.clone()]);
+    assert!(!commit(&mut store, vec![Write::Put(entries[0].0.clone(), entries[1].1.clone())]).await);
+    assert!(!commit(&mut store, vec![Write::Delete(entries[0].0.clone())]).await);
+    assert_eq!(store.reader.count(Query::all(Kind::Entry)).await.unwrap(), 4);
+}
+
+async fn events_are_listed_in_the_order_of_their_commits(open: impl AsyncFn() -> Store) {
+    let mut store = open().await;
+    let events = [5, 9, 1].map(EventId).map(|id| {
+        let event = Event { id, kind: EventType::CreditLow, at: Time(1), data: Default::default() };
+        (Name::Event(id), Row::Event(Arc::new(event)))
+    });
+    for event in &events {
+        put(&mut store, std::slice::from_ref(event)).await;
+    }
+    let listed = store.reader.list(Query::Events { kind: None, after: Some(EventId(5)), limit: 9 }).await.unwrap();
+    assert_eq!(listed, [events[1].1.clone(), events[2].1.clone()]);
 }

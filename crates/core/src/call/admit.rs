@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Attempt, Call, Doubt, Naming, Report, Scope, Settle, State, Summary, Terms,
+    Attempt, Bill, Call, Doubt, Naming, Outcome, Report, Scope, Settle, State, Summary, Terms,
     identity::{self, Found},
     lifecycle,
 };
@@ -12,6 +12,7 @@ use crate::{
     digest::Fingerprint,
     id::{AttemptId, CallId, KeyId, NodeId},
     key::{self, Right},
+    price::Quote,
     route::{DEFAULT_WINDOW, IdentityBy, Policy},
     row::Name,
 };
@@ -26,6 +27,7 @@ pub struct Request {
     pub fingerprint: Fingerprint,
     pub summary: Summary,
     pub policy: Arc<Policy>,
+    pub quote: Option<Quote>,
 }
 
 /// Someone who is ready to send at once.
@@ -66,6 +68,7 @@ impl Command for Admit {
     fn names(&self, names: &mut Vec<Name>) {
         let Request { caller, scope, naming, fingerprint, .. } = &*self.request;
         names.extend([Name::Key(*caller), Name::Doubt(scope.doubt(*fingerprint)), Name::Identity(naming.identity())]);
+        names.extend(scope.account_id().filter(|_| self.sender.is_some()).map(Name::Account));
     }
 
     fn decide(&self, tx: &mut Txn) -> Result<Admission, Stop> {
@@ -98,8 +101,12 @@ impl Command for Admit {
                 call
             }
         };
+        call.bill = request.quote.clone().map(Bill::new);
+        let number = call.last_attempt_number() + 1;
+        forget_repeated_refusal(tx, &mut call);
         call.attempts.push(Attempt {
             id: sender.attempt,
+            number,
             caller: request.caller,
             node: sender.node,
             reference: call.reference(),
@@ -108,6 +115,17 @@ impl Command for Admit {
             end: None,
         });
         Ok(Admission::Send(Intent(lifecycle::enter(tx, call, State::Submitting)?)))
+    }
+}
+
+/// A client that retries a 429 all night must not make each retry dearer than the last. Past this many attempts, one
+/// that provably did not run gives its place to the next, and only the gap in the numbers shows it.
+fn forget_repeated_refusal(tx: &mut Txn, call: &mut Call) {
+    const KEPT_IN_FULL: usize = 20;
+    let is_judged = call.decisions.last().is_some_and(|decision| decision.attempt == call.last_attempt_number());
+    if call.attempts.len() > KEPT_IN_FULL && !is_judged {
+        let refused = call.attempts.pop_if(|last| last.end.as_ref().is_some_and(|end| end.outcome == Outcome::NotRun));
+        refused.and_then(|attempt| attempt.end?.evidence?.body).inspect(|body| body.discard(tx));
     }
 }
 
@@ -127,7 +145,7 @@ impl Command for AdmitUnreachable {
     fn decide(&self, tx: &mut Txn) -> Result<Arc<Call>, Stop> {
         match (self.admit.decide(tx)?, self.admit.sender) {
             (Admission::Send(Intent(call)), Some(Sender { attempt, .. })) => {
-                Settle { call: call.id, attempt, report: Report::Unsent(self.why.clone()) }.decide(tx)
+                Settle::new(&call, attempt, Report::Unsent(self.why.clone())).decide(tx)
             }
             (Admission::Existing(call), _) => Ok(call),
             (Admission::Send(_) | Admission::Sendable, _) => Err(Refusal::not_sent(&self.why).into()),
@@ -137,14 +155,14 @@ impl Command for AdmitUnreachable {
 
 impl Request {
     fn terms(&self) -> Terms {
-        let Policy { identity, retain, block_twins, .. } = &*self.policy;
+        let Policy { identity, retain, block_twins, release_in_doubt, .. } = &*self.policy;
         let inferred = matches!(self.naming, Naming::Inferred { .. });
         let window = match identity.by {
             // The window bounds the guess. A key needs none, and must not expire with it.
             IdentityBy::Inferred => inferred.then(|| identity.window.unwrap_or(DEFAULT_WINDOW)),
             _ => identity.window,
         };
-        Terms { window, retain: *retain, inferred, allows_twins: !block_twins }
+        Terms { window, retain: *retain, inferred, allows_twins: !block_twins, releases_in_doubt: *release_in_doubt }
     }
 
     fn new_call(&self, tx: &mut Txn, ordinal: u32) -> Call {

@@ -17,10 +17,10 @@ impl Arrival {
     /// `events` has followed the body, if it is an event stream. Its terminal event says more than HTTP's framing does.
     pub fn of(read_to_end: bool, mut events: Option<EventScanner>) -> Self {
         events.iter_mut().filter(|_| read_to_end).for_each(EventScanner::finish);
-        match events.filter(EventScanner::expects_ending).map(|events| events.has_ended()) {
-            Some(true) => Self::Whole,
+        match events.filter(EventScanner::expects_ending) {
+            Some(events) if events.has_ended() && (read_to_end || events.is_ending_final()) => Self::Whole,
             _ if !read_to_end => Self::Cut,
-            Some(false) => Self::Unfinished,
+            Some(_) => Self::Unfinished,
             None => Self::Whole,
         }
     }

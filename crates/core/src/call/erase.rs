@@ -27,6 +27,8 @@ impl Call {
 pub struct Erase {
     pub by: KeyId,
     pub call: CallId,
+    /// Part of erasing a whole account, which billing may do too.
+    pub with_account: bool,
 }
 
 impl Command for Erase {
@@ -37,12 +39,13 @@ impl Command for Erase {
     }
 
     fn decide(&self, tx: &mut Txn) -> Result<Arc<Call>, Stop> {
-        let actor = key::authorise(tx, self.by, Right::Operate)?.actor();
-        let call = load(tx, self.call)?;
+        let key = key::authorise(tx, self.by, if self.with_account { Right::Bill } else { Right::Operate })?;
+        let call = Some(load(tx, self.call)?).filter(|call| call.is_visible_to(&key));
+        let call = call.ok_or_else(|| Refusal::not_found("call", self.call))?;
         if call.state == State::Submitting {
             return Err(Refusal::WrongState(format!("{} is still running; erase it once it has ended", call.id)).into());
         }
-        Ok(erase(tx, call, Some(actor), "asked for"))
+        Ok(erase(tx, call, Some(key.actor()), "asked for"))
     }
 }
 

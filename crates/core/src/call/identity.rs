@@ -114,13 +114,20 @@ pub(super) fn find(tx: &Txn, naming: Naming, fingerprint: Fingerprint) -> Result
     let latest = load(tx, identity.latest)?;
     let new = Found::New { ordinal: latest.ordinal + 1 };
     if let Naming::Inferred { marked_as_retry, .. } = naming {
-        for id in &identity.unclaimed {
-            let call = load(tx, *id)?;
+        let mut unclaimed = identity.unclaimed.iter().map(|id| load(tx, *id)).collect::<Result<Vec<_>, _>>()?;
+        unclaimed.retain(|call| {
             // A caller who was told of the doubt, and asks afresh, is not retrying.
             let was_told = matches!(call.state, State::Ambiguous | State::Lost) && !call.abandoned;
-            if !call.has_expired(tx.now()) && (marked_as_retry || !was_told) {
-                return Ok(Found::Repeats(call));
-            }
+            !call.has_expired(tx.now()) && (!was_told || (marked_as_retry && call.id == latest.id))
+        });
+        // What is already paid for is handed out before anything is sent again.
+        let rank = |call: &Arc<Call>| match call.state {
+            State::Completed | State::Submitting => 0,
+            State::Ambiguous => 1,
+            _ => 2,
+        };
+        if let Some(call) = unclaimed.into_iter().min_by_key(rank) {
+            return Ok(Found::Repeats(call));
         }
     }
     match naming {

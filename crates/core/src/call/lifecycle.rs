@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Call, State, identity};
+use serde_json::json;
+
+use super::{Call, State, billing, identity};
 use crate::{
     Stop, Txn,
     due::{self, Task},
+    event::{self, EventType},
 };
 
 /// Moves a call to a state, stores it, and brings along whatever depends on its state.
@@ -20,6 +23,10 @@ pub(super) fn enter(tx: &mut Txn, mut call: Call, state: State) -> Result<Arc<Ca
         Failed | Lost => (true, true),
     };
     call.settled_at = is_settled.then(|| tx.now());
+    billing::follow(tx, &mut call)?;
+    if state == Ambiguous {
+        announce(tx, &call, EventType::CallAmbiguous);
+    }
     if is_blocking(&call) != was_blocking {
         identity::set_blocking(tx, &call, !was_blocking)?;
     }
@@ -35,6 +42,22 @@ pub(super) fn keep(tx: &mut Txn, call: Call) -> Arc<Call> {
         due::schedule(tx, Task::Erase(call.id), at);
     }
     tx.put(call.id, call)
+}
+
+/// Raises an event about a call. It holds ids and names, never a body, since events are not erased.
+pub(super) fn announce(tx: &mut Txn, call: &Call, kind: EventType) {
+    let data = json!({
+        "call": call.id.to_string(),
+        "state": call.state,
+        "upstream": call.scope.upstream,
+        "key": call.key,
+        "subject": call.subject,
+        "account": call.scope.account,
+        "generation": call.generation,
+        "attempt": call.last_attempt_number(),
+        "flags": call.flags,
+    });
+    event::raise(tx, kind, Some(&call.scope.tenant), data);
 }
 
 fn is_blocking(call: &Call) -> bool {

@@ -4,6 +4,7 @@
 //! operator end the doubt. Each changes state through [`lifecycle::enter`], which keeps all that follows in step.
 
 mod admit;
+mod billing;
 mod classify;
 mod erase;
 mod identity;
@@ -20,6 +21,7 @@ use utoipa::ToSchema;
 
 pub use self::{
     admit::{Admission, Admit, AdmitUnreachable, Intent, Request, Sender},
+    billing::Bill,
     classify::{Arrival, classify},
     erase::{Erase, EraseExpired},
     identity::{Doubt, Identity, Naming, NoteDelivery, Scope},
@@ -83,6 +85,8 @@ pub struct Call {
     pub reruns: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub terms: Terms,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bill: Option<Bill>,
     pub summary: Summary,
     pub created_at: Time,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -112,6 +116,8 @@ pub struct Terms {
     pub inferred: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub allows_twins: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub releases_in_doubt: bool,
 }
 
 /// Enough of a request to recognise it on a bill. It holds no query and no header, where credentials may be.
@@ -128,6 +134,8 @@ pub struct Summary {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: AttemptId,
+    /// From 1.
+    pub number: u32,
     pub caller: KeyId,
     pub node: NodeId,
     pub reference: Reference,
@@ -206,6 +214,8 @@ pub enum Flag {
     AnsweredAfterResolution,
     /// More than one attempt was answered.
     RanTwice,
+    /// The price depends on usage and none was reported, so the hold was charged.
+    UsageMissing,
 }
 
 /// What the provider is told to know a call by.
@@ -233,6 +243,7 @@ impl Call {
             generation: 0,
             reruns: 0,
             terms: Terms::default(),
+            bill: None,
             summary: Summary::default(),
             created_at,
             settled_at: None,
@@ -251,8 +262,11 @@ impl Call {
     }
 
     pub fn is_visible_to(&self, key: &Key) -> bool {
-        key.only_tenant().is_none_or(|tenant| *tenant == self.scope.tenant)
-            && (key.grant.account.is_none() || key.grant.account == self.scope.account)
+        key.sees(&self.scope.tenant, self.scope.account.as_ref())
+    }
+
+    pub fn last_attempt_number(&self) -> u32 {
+        self.attempts.last().map_or(0, |attempt| attempt.number)
     }
 
     pub fn last_ending(&self) -> Option<&Ending> {
@@ -279,7 +293,7 @@ impl Call {
     }
 
     fn record(&mut self, at: Time, act: Act, actor: Option<Actor>, reason: &str) {
-        self.decisions.push(Decision { at, act, actor, reason: reason.into(), attempt: self.attempts.len() as u32 });
+        self.decisions.push(Decision { at, act, actor, reason: reason.into(), attempt: self.last_attempt_number() });
     }
 
     fn flag(&mut self, flag: Flag) {

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 use super::{Act, Call, Received, State, lifecycle, load};
 use crate::{
     Command, Refusal, Stop, Text, Txn,
+    event::EventType,
     id::{CallId, KeyId},
     key::{self, Right},
     row::Name,
@@ -79,7 +80,7 @@ impl Command for Resolve {
         let actor = key::authorise(tx, self.by, Right::Operate)?.actor();
         self.resolution.check(self.allow_paid_rerun, self.response.is_some())?;
         let stored = load(tx, self.call)?;
-        let is_latest = self.attempt as usize == stored.attempts.len();
+        let is_latest = self.attempt == stored.last_attempt_number();
         let has_done = |act| {
             let mut on_attempt = stored.decisions.iter().filter(|decision| decision.attempt == self.attempt);
             // Once the call has moved on, only the very same request counts as a repeat.
@@ -98,13 +99,15 @@ impl Command for Resolve {
                     "{} is {} after attempt {}, so attempt {} cannot be resolved this way; look at the call again",
                     call.id,
                     state.name(),
-                    call.attempts.len(),
+                    call.last_attempt_number(),
                     self.attempt
                 ))
                 .into());
             }
         }
-        call.answer = self.response.as_ref().map(|response| response.attach(tx));
+        if let Some(response) = &self.response {
+            call.take_answer(Some(response.attach(tx)), response.cost);
+        }
         // Under the old reference, a provider with its own idempotency would only repeat what it said before.
         let provider_answered = call.last_ending().is_some_and(|end| end.status.is_some());
         if self.allow_paid_rerun || (self.resolution == Resolution::NotBilled && provider_answered) {
@@ -112,8 +115,10 @@ impl Command for Resolve {
         }
         if self.allow_paid_rerun {
             call.record(tx.now(), Act::AllowedPaidRerun, Some(actor), &self.reason);
-            return lifecycle::enter(tx, call, State::Preparing);
         }
-        lifecycle::enter(tx, call, self.resolution.state())
+        let state = if self.allow_paid_rerun { State::Preparing } else { self.resolution.state() };
+        let call = lifecycle::enter(tx, call, state)?;
+        lifecycle::announce(tx, &call, EventType::CallResolved);
+        Ok(call)
     }
 }

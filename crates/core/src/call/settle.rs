@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Act, Answer, Call, Ending, Flag, Outcome, State, lifecycle, load};
+use super::{Act, Answer, Call, Ending, Flag, Outcome, Scope, State, identity, lifecycle, load};
 use crate::{
     Command, Period, Refusal, Stop, Text, Time, Txn,
     body::Staged,
+    credit::Amount,
+    event::EventType,
     id::{AttemptId, CallId, NodeId},
     row::Name,
 };
@@ -20,11 +22,20 @@ pub struct Received {
     pub headers: Vec<(Text, Text)>,
     pub body: Staged,
     pub provider_request_id: Option<Text>,
+    /// What a [`Meter`](crate::price::Meter) made of it, for a priced call.
+    pub cost: Option<Amount>,
 }
 
 impl Received {
     pub(super) fn attach(&self, tx: &mut Txn) -> Answer {
         Answer { status: self.status, headers: self.headers.clone(), body: Some(self.body.attach(tx)) }
+    }
+}
+
+impl Call {
+    pub(super) fn take_answer(&mut self, answer: Option<Answer>, cost: Option<Amount>) {
+        self.answer = answer;
+        self.bill.iter_mut().for_each(|bill| bill.metered = cost);
     }
 }
 
@@ -48,6 +59,10 @@ pub struct Settle {
     pub call: CallId,
     pub attempt: AttemptId,
     pub report: Report,
+    /// No caller is left to take the outcome.
+    pub abandoned: bool,
+    /// Never changes, so it can name the call's account before the call is loaded.
+    scope: Scope,
 }
 
 impl Command for Settle {
@@ -55,6 +70,7 @@ impl Command for Settle {
 
     fn names(&self, names: &mut Vec<Name>) {
         names.push(Name::Call(self.call));
+        names.extend(self.scope.hold_names(self.call));
     }
 
     fn decide(&self, tx: &mut Txn) -> Result<Arc<Call>, Stop> {
@@ -68,22 +84,34 @@ impl Command for Settle {
         let mut call = Arc::unwrap_or_clone(stored);
         let mut end = self.ending(tx);
         let next = next_state(call.state, end.outcome, index + 1 == call.attempts.len());
+        let is_late_answer = end.outcome == Outcome::Answered && call.attempts[index].end.is_some();
         if end.outcome == Outcome::Answered {
             note_surprises(&mut call, index);
         }
-        if next == Some(State::Completed) {
-            call.answer = end.evidence.take();
+        if let (Some(State::Completed), Report::Response { received, .. }) = (next, &self.report) {
+            call.take_answer(end.evidence.take(), received.cost);
         }
-        call.abandoned |= presumed;
+        call.abandoned |= presumed || self.abandoned;
+        if self.abandoned {
+            identity::set_unclaimed(tx, &call, true)?;
+        }
         call.attempts[index].end = Some(end);
-        match next {
-            Some(state) => lifecycle::enter(tx, call, state),
-            None => Ok(lifecycle::keep(tx, call)),
+        let call = match next {
+            Some(state) => lifecycle::enter(tx, call, state)?,
+            None => lifecycle::keep(tx, call),
+        };
+        if is_late_answer || call.flags.contains(&Flag::RanTwice) {
+            lifecycle::announce(tx, &call, EventType::CallCompleted);
         }
+        Ok(call)
     }
 }
 
 impl Settle {
+    pub fn new(call: &Call, attempt: AttemptId, report: Report) -> Self {
+        Self { call: call.id, attempt, report, abandoned: false, scope: call.scope.clone() }
+    }
+
     fn ending(&self, tx: &mut Txn) -> Ending {
         let (outcome, detail, received) = match &self.report {
             Report::Unsent(detail) => (Outcome::NotRun, detail, None),
@@ -117,7 +145,7 @@ pub(super) fn next_state(state: State, outcome: Outcome, is_latest: bool) -> Opt
 }
 
 fn note_surprises(call: &mut Call, index: usize) {
-    let number = index as u32 + 1;
+    let number = call.attempts[index].number;
     if call.decisions.iter().any(|decision| decision.attempt == number && matches!(decision.act, Act::Resolved(_))) {
         call.flag(Flag::AnsweredAfterResolution);
     }
@@ -136,5 +164,5 @@ pub fn orphaned(call: &Call, now: Time, is_alive: impl Fn(NodeId) -> bool) -> Op
     } else {
         return None;
     };
-    Some(Settle { call: call.id, attempt: attempt.id, report: Report::Presumed(detail.into()) })
+    Some(Settle::new(call, attempt.id, Report::Presumed(detail.into())))
 }

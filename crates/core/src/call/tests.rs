@@ -22,6 +22,7 @@ pub fn keyed(world: &World, key: &str, content: &str) -> Request {
         fingerprint: Hasher::new(content).finish(),
         summary: Summary::default(),
         policy: Arc::new(Policy::default()),
+        quote: None,
     }
 }
 
@@ -34,7 +35,7 @@ fn inferred(world: &World, marked_as_retry: bool) -> Request {
 
 pub fn response(outcome: Outcome, status: u16) -> Report {
     let body = Staged { body: Body { id: i64::from(status).into(), bytes: 2 }, last_chunk: Bytes::from_static(b"{}") };
-    let received = Received { status, headers: vec![], body, provider_request_id: None };
+    let received = Received { status, headers: vec![], body, provider_request_id: None, cost: None };
     Report::Response { outcome, detail: Text::default(), received }
 }
 
@@ -48,7 +49,7 @@ pub fn silence() -> Report {
 
 impl World {
     pub fn admit(&mut self, request: Request) -> Result<Admission, Refusal> {
-        let sender = Some(Sender { node: NodeId(1), attempt: self.ids.next(self.now) });
+        let sender = Some(Sender { node: NodeId(1), attempt: self.context.ids.next(self.now) });
         self.run(Admit { request: Arc::new(request), sender })
     }
 
@@ -69,7 +70,7 @@ impl World {
     }
 
     pub fn settle(&mut self, call: &Call, report: Report) -> Arc<Call> {
-        self.run(Settle { call: call.id, attempt: call.attempts.last().unwrap().id, report }).unwrap()
+        self.run(Settle::new(call, call.attempts.last().unwrap().id, report)).unwrap()
     }
 
     pub fn resolve(
@@ -197,7 +198,7 @@ fn an_erased_call_is_still_not_bought_again() {
     let mut world = World::new();
     let call = world.send(keyed(&world, "a", "x"));
     world.settle(&call, answer());
-    world.run(Erase { by: world.operator, call: call.id }).unwrap();
+    world.run(Erase { by: world.operator, call: call.id, with_account: false }).unwrap();
     assert!(world.all::<Chunk>().is_empty());
     assert_eq!(world.existing(keyed(&world, "a", "x")).result(), Err(Refusal::ResultErased(call.id)));
 }

@@ -1,7 +1,9 @@
 //! The fields of a body that policy reads. Policy fails closed: a field that is in any doubt refuses the request.
 
+use rust_decimal::Decimal;
+
 use super::form;
-use crate::{Refusal, Text, digest::Digest};
+use crate::{Refusal, Text, digest::Digest, route::number};
 
 /// A longer value has a digest but no text.
 pub(super) const MAX_TEXT_BYTES: usize = 256;
@@ -39,6 +41,15 @@ impl Fields {
             Some(Found::Unclear(why)) => Err(unusable(pointer, why)),
             None => Err(unusable(pointer, "was not read")),
         }
+    }
+
+    /// A field that must be a number of zero or more, if it is there at all. It may be written as a string.
+    pub fn quantity(&self, pointer: &str) -> Result<Option<Decimal>, Refusal> {
+        let read = |field: &Field| {
+            let quantity = field.text.as_deref().and_then(number).filter(|quantity| *quantity >= Decimal::ZERO);
+            quantity.ok_or_else(|| unusable(pointer, "is not a number of zero or more"))
+        };
+        self.get(pointer)?.map(read).transpose()
     }
 
     /// Some providers merge the query into the body, so a field named there has no single value.

@@ -188,6 +188,7 @@ impl<R: BufRead> Parser<'_, R> {
         let mut open = Open::new(&mut self.canon, b'"');
         // Half of a UTF-16 pair, waiting for the other half.
         let mut high = None;
+        let mut split_letter = Vec::new();
         loop {
             let bytes = self.body.fill_buf()?;
             let plain = &bytes[..memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len())];
@@ -199,6 +200,9 @@ impl<R: BufRead> Parser<'_, R> {
                 push_code_point(&mut self.canon, high.take());
             }
             self.canon.extend_from_slice(plain);
+            if !is_utf8(&mut split_letter, plain) || (stop.is_some() && !split_letter.is_empty()) {
+                return Err(self.expected("text in UTF-8"));
+            }
             self.advance(taken + usize::from(stop.is_some()));
             open.fold_if_long(&mut self.canon);
             match stop {
@@ -296,6 +300,15 @@ impl<R: BufRead> Parser<'_, R> {
     fn expected(&self, what: &str) -> Unreadable {
         Unreadable::malformed("JSON", format_args!("expected {what} near byte {}", self.offset))
     }
+}
+
+/// Checks the next piece of a text. `split_letter` carries the start of a letter that ends in the piece after.
+fn is_utf8(split_letter: &mut Vec<u8>, piece: &[u8]) -> bool {
+    let joined = (!split_letter.is_empty()).then(|| [&std::mem::take(split_letter), piece].concat());
+    let text = joined.as_deref().unwrap_or(piece);
+    let Err(error) = str::from_utf8(text) else { return true };
+    split_letter.extend(&text[error.valid_up_to()..]);
+    error.error_len().is_none()
 }
 
 /// Writes UTF-8. A lone surrogate, which JavaScript makes when it cuts an emoji, gets the three bytes it would have.

@@ -53,6 +53,12 @@ pub struct Framing {
     pub content_encoding: Text,
 }
 
+impl Framing {
+    pub fn json() -> Self {
+        Self { content_type: "application/json".into(), ..Self::default() }
+    }
+}
+
 impl Content {
     /// Reads a body in bounded memory, noting the fields at the `wanted` JSON pointers.
     pub fn read(framing: &Framing, mut body: impl BufRead + Send, wanted: Vec<Text>) -> Result<Self, Unreadable> {
@@ -72,7 +78,11 @@ impl Content {
             }
             _ => {
                 fields.make_unreadable();
-                ("bytes", digest_bytes(body, Sha256::new())?)
+                // With nothing parsed, a parameter such as `rate=8000` may be all that says what the bytes mean.
+                let mut parameters: Vec<_> = framing.content_type.split(';').skip(1).map(str::trim).collect();
+                parameters.sort_unstable();
+                let hasher = parameters.into_iter().fold(Hasher::new("parameters"), Hasher::field);
+                ("bytes", hasher.field(digest_bytes(body, Sha256::new())?).finish())
             }
         };
         let hasher = Hasher::new(reading).field(digest);

@@ -99,7 +99,7 @@ fn the_fingerprint_rule_has_not_changed() {
     let all = contents.iter().chain([&multipart("b", &[("model", "m")])]).fold(Hasher::new("all"), |all, content| {
         all.field(content.fingerprint("POST", &path, "q=1", [("x-version", b"2".as_slice())].into_iter()))
     });
-    assert_eq!(all.finish::<16>().to_string(), "421d0f9aee7ca717e9e88cf9c3e703db");
+    assert_eq!(all.finish::<16>().to_string(), "abf61d202833857c4c4642eb255a4f4f");
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
@@ -118,7 +118,7 @@ proptest! {
     fn json_digests_are_equal_just_when_the_values_are(a in any_json(), b in any_json(), buffer in 1..9usize) {
         let mut respelled = a.clone();
         respelled.sort_all_objects();
-        let (framing, pretty) = (Framing { content_type: JSON.into(), ..Framing::default() }, format!("{respelled:#}"));
+        let (framing, pretty) = (Framing::json(), format!("{respelled:#}"));
         let in_pieces = Content::read(&framing, BufReader::with_capacity(buffer, pretty.as_bytes()), vec![]).unwrap();
         prop_assert_eq!(in_pieces.digest, digest(JSON, &a.to_string()));
         prop_assert_eq!(in_pieces.digest == digest(JSON, &b.to_string()), a == b);

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::known::{KnownUpstream, RecordUpstreams};
 use crate::{
     Period, Refusal, Text,
+    price::Price,
     request::{
         self, Fields,
         path::{Path, Pattern},
@@ -51,6 +52,8 @@ pub struct Policy {
     pub request_id_headers: Vec<Text>,
     pub retain: Option<Period>,
     pub block_twins: bool,
+    pub release_in_doubt: bool,
+    pub price: Option<Price>,
     pub stream_end: Vec<Text>,
     pub stream_error: String,
     pub live: bool,
@@ -71,6 +74,8 @@ impl Default for Policy {
             request_id_headers: vec!["x-request-id".into(), "request-id".into()],
             retain: None,
             block_twins: true,
+            release_in_doubt: false,
+            price: None,
             stream_end: Vec::new(),
             stream_error: "event: error\ndata: {\"error\":{error}}\n\n".into(),
             live: false,
@@ -83,7 +88,7 @@ impl Default for Policy {
 impl Policy {
     fn pointers(&self) -> impl Iterator<Item = &Text> {
         let identity = if let IdentityBy::Fields(fields) = &self.identity.by { fields.as_slice() } else { &[] };
-        identity.iter().chain(&self.summary)
+        identity.iter().chain(&self.summary).chain(self.price.iter().flat_map(Price::pointers))
     }
 }
 

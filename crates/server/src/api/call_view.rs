@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use atmost_core::{
     Text, Time,
-    call::{Act, Answer, Attempt, Call, Decision, Flag, Outcome, State},
+    call::{Act, Answer, Attempt, Call, Decision, Flag, Outcome, State, Summary},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -23,6 +23,8 @@ pub struct CallView {
     generation: u32,
     subject: Option<String>,
     account: Option<String>,
+    /// The credit that the call holds now.
+    held: Option<String>,
     charged: Option<String>,
     created_at: String,
     settled_at: Option<String>,
@@ -35,7 +37,7 @@ pub struct CallView {
 }
 
 #[derive(Serialize, ToSchema)]
-struct RequestSummary {
+pub struct RequestSummary {
     method: String,
     path: String,
     content_type: String,
@@ -76,7 +78,6 @@ struct HistoryEntry {
 }
 
 pub fn view(call: &Call) -> CallView {
-    let summary = &call.summary;
     CallView {
         id: call.id.to_string(),
         state: call.state,
@@ -88,21 +89,26 @@ pub fn view(call: &Call) -> CallView {
         generation: call.generation,
         subject: text(&call.subject),
         account: text(&call.scope.account),
-        charged: None,
+        held: call.held().map(|held| held.to_string()),
+        charged: call.bill.as_ref().and_then(|bill| Some(bill.charged?.to_string())),
         created_at: call.created_at.to_string(),
         settled_at: call.settled_at.map(|at| at.to_string()),
-        request: RequestSummary {
-            method: summary.method.to_string(),
-            path: summary.path.to_string(),
-            content_type: summary.content_type.to_string(),
-            bytes: summary.bytes,
-            details: summary.details.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
-        },
+        request: request(&call.summary),
         response: call.answer.as_ref().and_then(response),
         erased: call.is_erased(),
         flags: call.flags.clone(),
-        attempts: call.attempts.iter().zip(1..).map(attempt).collect(),
+        attempts: call.attempts.iter().map(attempt).collect(),
         history: history(call),
+    }
+}
+
+pub fn request(summary: &Summary) -> RequestSummary {
+    RequestSummary {
+        method: summary.method.to_string(),
+        path: summary.path.to_string(),
+        content_type: summary.content_type.to_string(),
+        bytes: summary.bytes,
+        details: summary.details.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
     }
 }
 
@@ -127,10 +133,10 @@ fn outcome_name(outcome: Outcome) -> &'static str {
     }
 }
 
-fn attempt((attempt, number): (&Attempt, u32)) -> AttemptView {
+fn attempt(attempt: &Attempt) -> AttemptView {
     let end = attempt.end.as_ref();
     AttemptView {
-        number,
+        number: attempt.number,
         reference: attempt.reference.to_string(),
         started_at: attempt.started_at.to_string(),
         ended_at: end.map(|end| end.at.to_string()),
@@ -148,10 +154,10 @@ fn history(call: &Call) -> Vec<HistoryEntry> {
     let mut add = |at: Time, event, actor, reason, attempt| {
         entries.push((at, HistoryEntry { at: at.to_string(), event, actor, reason, attempt }));
     };
-    for (attempt, number) in call.attempts.iter().zip(1..) {
-        add(attempt.started_at, "started", Some(attempt.caller.to_string()), None, number);
+    for attempt in &call.attempts {
+        add(attempt.started_at, "started", Some(attempt.caller.to_string()), None, attempt.number);
         if let Some(end) = &attempt.end {
-            add(end.at, outcome_name(end.outcome), None, non_empty(&end.detail), number);
+            add(end.at, outcome_name(end.outcome), None, non_empty(&end.detail), attempt.number);
         }
     }
     for Decision { at, act, actor, reason, attempt } in &call.decisions {

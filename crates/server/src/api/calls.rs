@@ -7,7 +7,11 @@ use atmost_core::{
     key::{Key, Right},
 };
 use atmost_engine::store::{self, CallFilter};
-use axum::{Json, extract::State, response::Response};
+use axum::{
+    Json,
+    extract::State,
+    response::{IntoResponse, Response},
+};
 use http::{HeaderValue, header};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -15,7 +19,7 @@ use utoipa_axum::routes;
 
 use super::{
     Reply, Routes,
-    call_view::{CallView, view},
+    call_view::{self, CallView, view},
     extract::{Live, Path, Query, parsed},
     page::{Limit, Page},
 };
@@ -25,6 +29,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_calls))
         .routes(routes!(get_call))
+        .routes(routes!(get_request))
         .routes(routes!(get_response, erase_response))
         .routes(routes!(get_attempt_response))
 }
@@ -84,11 +89,19 @@ async fn get_call(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<S
     Ok(Json(view(&*find(&app, &key, &id).await?)))
 }
 
+/// A summary of the request.
+#[utoipa::path(get, path = "/v1/calls/{id}/request", params(("id" = String, Path)), responses((status = 200, description = "The request", content_type = "*/*")))]
+async fn get_request(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Response> {
+    let call = find(&app, &key, &id).await?;
+    Ok(Json(call_view::request(&call.summary)).into_response())
+}
+
 /// The bytes of a call's stored answer. `Atmost-Status` has the provider's status.
 #[utoipa::path(get, path = "/v1/calls/{id}/response", params(("id" = String, Path)), responses((status = 200, description = "The body", content_type = "*/*")))]
 async fn get_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Response> {
     let call = find(&app, &key, &id).await?;
-    download(&app, call.id, call.answer.as_ref().ok_or_else(|| Refusal::not_found("answer to the call", id))?).await
+    let missing = || Refusal::not_found("answer (what did arrive is under attempts/N/response) to the call", id);
+    download(&app, call.id, call.answer.as_ref().ok_or_else(missing)?).await
 }
 
 /// What arrived for an attempt that gave no answer, such as an error or the start of a stream.
@@ -96,18 +109,21 @@ async fn get_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): Pa
 async fn get_attempt_response(
     State(app): State<Arc<App>>,
     Live(key): Live,
-    Path((id, number)): Path<(String, usize)>,
+    Path((id, number)): Path<(String, u32)>,
 ) -> Reply<Response> {
     let call = find(&app, &key, &id).await?;
-    let evidence =
-        call.attempts.get(number.wrapping_sub(1)).and_then(|attempt| attempt.end.as_ref()?.evidence.as_ref());
+    let evidence = call
+        .attempts
+        .iter()
+        .find(|attempt| attempt.number == number)
+        .and_then(|attempt| attempt.end.as_ref()?.evidence.as_ref());
     download(&app, call.id, evidence.ok_or_else(|| Refusal::not_found("response kept for the attempt", number))?).await
 }
 
 /// Erases a call's stored bodies. The call is still never bought again.
 #[utoipa::path(delete, path = "/v1/calls/{id}/response", params(("id" = String, Path)), responses((status = 200, description = "The call", body = CallView)))]
 async fn erase_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Json<CallView>> {
-    Ok(Json(view(&*app.engine.run(Erase { by: key.id, call: id.parse()? }).await?)))
+    Ok(Json(view(&*app.engine.run(Erase { by: key.id, call: id.parse()?, with_account: false }).await?)))
 }
 
 async fn download(app: &App, call: CallId, answer: &Answer) -> Reply<Response> {

@@ -2,14 +2,19 @@
 
 use std::{fmt::Display, str::FromStr, sync::Arc};
 
-use atmost_core::{Refusal, key::Key};
-use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use atmost_core::{Refusal, Text, key::Key};
+use axum::{
+    body::Body,
+    extract::{self, FromRequest, FromRequestParts, Request},
+};
 use bytes::Bytes;
-use http::{StatusCode, request::Parts};
+use http::{HeaderMap, request::Parts};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
-use super::MAX_BODY_BYTES;
-use crate::{app::App, problem::Problem};
+use crate::{app::App, gateway, problem::Problem};
+
+const MAX_BODY_BYTES: usize = 16 << 20;
 
 /// The request's key, checked against the store.
 pub struct Live(pub Arc<Key>);
@@ -50,17 +55,27 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Input<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Problem> {
-        let bytes = tokio::time::timeout(app.limits.upload_timeout.duration(), Bytes::from_request(request, app)).await;
-        let bytes = bytes.map_err(|_| Refusal::Invalid("the body came too slowly; send it again".into()))?;
-        let bytes = bytes.map_err(|error| match error.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Refusal::TooLarge(format!("the body is over {MAX_BODY_BYTES} bytes")),
-            _ => Refusal::Invalid(error.body_text()),
-        })?;
-        Ok(Self(parse_json(&bytes)?))
+        Ok(Self(parse_json(&read_body(request.into_body(), app).await?)?))
     }
 }
 
-pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+pub async fn read_body(body: Body, app: &App) -> Result<Bytes, Refusal> {
+    let body = Limited::new(body, MAX_BODY_BYTES).collect();
+    match tokio::time::timeout(app.limits.upload_timeout.duration(), body).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(Refusal::TooLarge(format!("the body is over {MAX_BODY_BYTES} bytes")))
+        }
+        _ => Err(Refusal::Invalid("the body stalled or was cut short; send it again".into())),
+    }
+}
+
+/// The tenant whose accounts and subjects the request means.
+pub fn tenant(key: &Key, headers: &HeaderMap) -> Result<Text, Refusal> {
+    key.tenant(gateway::encoded_name(headers, "atmost-tenant")?)
+}
+
+pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
     let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
     parsed.map_err(|error| Refusal::Invalid(format!("the JSON body is not as this request needs it: {error}")))
 }

@@ -1,7 +1,10 @@
 //! The HTTP API. A handler reads a request, submits a command or a query, and shows the result; it holds no rules.
 
+mod accounts;
+mod audit;
 mod call_view;
 mod calls;
+mod events;
 mod extract;
 mod keys;
 mod page;
@@ -9,8 +12,8 @@ mod resolve;
 
 use std::sync::Arc;
 
-use atmost_core::Refusal;
-use axum::{Json, Router, extract::DefaultBodyLimit, routing::get};
+use atmost_core::{Refusal, key::Right};
+use axum::{Json, Router, extract::State, routing::get};
 use http::{StatusCode, Uri};
 use utoipa::{
     OpenApi,
@@ -21,9 +24,9 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+pub use self::events::EventView;
+use self::extract::Live;
 use crate::{app::App, problem::Problem};
-
-const MAX_BODY_BYTES: usize = 16 << 20;
 
 type Routes = OpenApiRouter<Arc<App>>;
 type Reply<T> = Result<T, Problem>;
@@ -37,9 +40,15 @@ type Reply<T> = Result<T, Problem>;
 struct Document;
 
 pub fn router(app: Arc<App>) -> Router {
-    let routes = Routes::with_openapi(Document::openapi()).routes(routes!(check_health));
-    let (router, document) =
-        routes.merge(keys::routes()).merge(calls::routes()).merge(resolve::routes()).split_for_parts();
+    let routes = Routes::with_openapi(Document::openapi()).routes(routes!(check_health)).routes(routes!(get_metrics));
+    let (router, document) = routes
+        .merge(accounts::routes())
+        .merge(audit::routes())
+        .merge(events::routes())
+        .merge(keys::routes())
+        .merge(calls::routes())
+        .merge(resolve::routes())
+        .split_for_parts();
     let document = Arc::new(with_errors(document));
     let wrong_method = Refusal::Invalid("this path does not take this method; see /openapi.json".into());
     router
@@ -48,7 +57,6 @@ pub fn router(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(async move || {
             Problem::from(wrong_method).with_status(StatusCode::METHOD_NOT_ALLOWED)
         })
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(app)
 }
 
@@ -72,4 +80,11 @@ fn with_errors(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenA
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "Ready", body = String)))]
 async fn check_health() -> &'static str {
     "ok\n"
+}
+
+/// Metrics in Prometheus's text format.
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", body = String)))]
+async fn get_metrics(State(app): State<Arc<App>>, Live(key): Live) -> Reply<String> {
+    key.require(Right::Operate)?;
+    Ok(app.metrics.render(&app.engine).await?)
 }

@@ -1,16 +1,15 @@
 use std::sync::Arc;
 
 use atmost_core::{
-    Refusal, Text, Time,
+    Refusal, Time,
     call::{self, Call, Received, Resolution, Resolve},
+    credit::Amount,
     digest::Hasher,
     id::CallId,
     key::Right,
+    price::Meter,
 };
-use atmost_engine::{
-    Error,
-    store::{CallFilter, Query},
-};
+use atmost_engine::{Error, store::CallFilter};
 use axum::{Json, extract::State};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
@@ -22,11 +21,12 @@ use utoipa_axum::routes;
 use super::{
     Reply, Routes,
     call_view::{CallView, view},
+    calls,
     extract::{Input, Live, Path, parsed},
 };
 use crate::app::App;
 
-const AT_ONCE: u32 = 500;
+const AT_ONCE: usize = 500;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(resolve_call)).routes(routes!(resolve_calls))
@@ -57,7 +57,7 @@ struct GivenResponse {
 }
 
 impl GivenResponse {
-    async fn stage(self, app: &App) -> Result<Received, Refusal> {
+    async fn stage(self, app: &App, call: &Call) -> Result<Received, Refusal> {
         let invalid = |why: &str| Refusal::Invalid(format!("the response {why}"));
         let bytes = match (self.body, self.body_base64) {
             (Some(json), None) => {
@@ -76,7 +76,11 @@ impl GivenResponse {
         let spool = app.new_spool();
         spool.append(&bytes).await.map_err(|error| Refusal::StoreUnavailable(error.to_string()))?;
         let body = app.bodies.stage(app.engine.new_id(), &spool).await?;
-        Ok(Received { status, headers, body, provider_request_id: None })
+        let mut meter = call.bill.as_ref().map(|bill| Meter::new(&bill.quote));
+        if let Some(meter) = &mut meter {
+            spool.read_usage(meter).await;
+        }
+        Ok(Received { status, headers, body, provider_request_id: None, cost: meter.and_then(|meter| meter.cost()) })
     }
 }
 
@@ -90,12 +94,13 @@ async fn resolve_call(
 ) -> Reply<Json<CallView>> {
     key.require(Right::Operate)?;
     let Judgement { attempt, outcome, reason, allow_paid_rerun, response } = judgement;
-    let (call, reason) = (id.parse()?, atmost_core::reason(&reason)?);
+    let (call, reason) = (calls::find(&app, &key, &id).await?, atmost_core::reason(&reason)?);
     let response = match response {
-        Some(response) => Some(response.stage(&app).await?),
+        Some(response) => Some(response.stage(&app, &call).await?),
         None => None,
     };
-    let resolve = Resolve { by: key.id, call, attempt, resolution: outcome, reason, allow_paid_rerun, response };
+    let resolve =
+        Resolve { by: key.id, call: call.id, attempt, resolution: outcome, reason, allow_paid_rerun, response };
     Ok(Json(view(&*app.engine.run(resolve).await?)))
 }
 
@@ -145,10 +150,10 @@ async fn resolve_calls(
     let BulkJudgement { filter, outcome, reason, allow_paid_rerun, confirm } = bulk;
     outcome.check(allow_paid_rerun, false)?;
     let reason = atmost_core::reason(&reason)?;
-    let chosen = choose(&app, &filter).await?;
+    let (chosen, held) = choose(&app, &filter).await?;
     let hasher = Hasher::new("resolve").field(outcome.name()).number(allow_paid_rerun);
     let token = chosen.iter().fold(hasher, |hasher, (call, attempt)| hasher.number(call.0).number(*attempt));
-    let (token, held) = (token.finish::<16>().to_string(), "0".to_owned());
+    let (token, held) = (token.finish::<16>().to_string(), held.to_string());
     match confirm {
         None => return Ok(Json(BulkResult { count: chosen.len(), held, confirm: Some(token) })),
         Some(confirm) if confirm != token => return Err(Refusal::StalePreview.into()),
@@ -167,7 +172,7 @@ async fn resolve_calls(
         })
     };
     let mut count = 0;
-    for calls in chosen.chunks(AT_ONCE as usize) {
+    for calls in chosen.chunks(AT_ONCE) {
         for resolved in join_all(calls.iter().map(resolve)).await {
             match resolved {
                 Ok(_) => count += 1,
@@ -180,19 +185,19 @@ async fn resolve_calls(
     Ok(Json(BulkResult { count, held, confirm: None }))
 }
 
-/// The calls that a filter chooses, each with the number of its last attempt.
-async fn choose(app: &App, Filter { upstream, since, until }: &Filter) -> Result<Vec<(CallId, u32)>, Error> {
-    let upstream = upstream.as_ref().map(Text::from);
-    let filter = CallFilter { state: Some(call::State::Ambiguous), upstream, ..CallFilter::default() };
-    let in_period = |call: &&Arc<Call>| {
-        let at = call.attempts.last().map_or(call.created_at, |attempt| attempt.started_at);
-        since.is_none_or(|since| since <= at) && until.is_none_or(|until| at <= until)
-    };
-    let (mut chosen, mut after) = (Vec::new(), None);
-    loop {
-        let calls = app.engine.list::<Call>(Query::Calls { filter: filter.clone(), after, limit: AT_ONCE }).await?;
-        let Some(last) = calls.last() else { return Ok(chosen) };
-        after = Some(last.id);
-        chosen.extend(calls.iter().filter(in_period).map(|call| (call.id, call.attempts.len() as u32)));
+/// The calls that a filter chooses, each with the number of its last attempt, and the credit that they hold.
+async fn choose(app: &App, Filter { upstream, since, until }: &Filter) -> Result<(Vec<(CallId, u32)>, Amount), Error> {
+    let upstream = upstream.as_deref().map(|name| atmost_core::name("upstream", name)).transpose()?;
+    let mut pages = app.engine.calls(CallFilter { upstream, ..CallFilter::in_state(call::State::Ambiguous) });
+    let (mut chosen, mut held) = (Vec::new(), Amount::ZERO);
+    while let Some(calls) = pages.next().await? {
+        for call in calls {
+            let at = call.attempts.last().map_or(call.created_at, |attempt| attempt.started_at);
+            if since.is_none_or(|since| since <= at) && until.is_none_or(|until| at <= until) {
+                chosen.push((call.id, call.last_attempt_number()));
+                held += call.held().unwrap_or_default();
+            }
+        }
     }
+    Ok((chosen, held))
 }

@@ -1,35 +1,69 @@
 //! Claims tasks as they fall due, and carries them out.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use atmost_core::{
     body::DiscardChunks,
     call::EraseExpired,
-    due::{Claim, Due, Task},
+    credit::Expire,
+    due::{Claim, Due, Queue, Task, Unclaim},
 };
 use atmost_engine::{Error, store::Query};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
+use tokio::{task::JoinSet, time::sleep};
 
-use crate::app::App;
+use super::webhooks;
+use crate::{app::App, audit};
 
-const AT_ONCE: u32 = 256;
+const POLL: Duration = Duration::from_millis(100);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
-pub async fn run(app: Arc<App>) -> Result<(), Error> {
-    loop {
-        let due = app.engine.list::<Due>(Query::Due { by: app.engine.now(), limit: AT_ONCE }).await?;
-        if due.is_empty() {
-            return Ok(());
+/// Keeps as many of one queue's tasks under way as the queue allows.
+pub async fn work_on(app: Arc<App>, client: reqwest::Client, queue: Queue) {
+    let at_once = if queue == Queue::Local { 256 } else { 32 };
+    let mut running = JoinSet::new();
+    while !app.stopping.is_cancelled() {
+        while running.try_join_next().is_some() {}
+        let room = at_once - running.len();
+        let query = Query::Due { queue: queue.clone(), by: app.engine.now(), limit: room as u32 };
+        let due = app.engine.list::<Due>(query).await.unwrap_or_default();
+        let claims = join_all(due.iter().map(|due| app.engine.run(Claim(due.task.clone(), app.engine.node())))).await;
+        for (due, claim) in due.iter().zip(claims).filter(|(_, claim)| !matches!(claim, Ok(false))) {
+            running.spawn(finish(app.clone(), client.clone(), due.task.clone(), claim.map(drop)));
         }
-        try_join_all(due.iter().map(|due| carry_out(&app, due.task))).await?;
+        if running.len() == at_once {
+            running.join_next().await;
+        } else if due.is_empty() {
+            sleep(POLL).await;
+        }
+    }
+    running.detach_all();
+}
+
+/// Carries out a claimed task. If that fails, or the claim itself may have, the task is made due again.
+async fn finish(app: Arc<App>, client: reqwest::Client, task: Task, claimed: Result<(), Error>) {
+    let Err(error) = async {
+        claimed?;
+        carry_out(&app, &client, task.clone()).await
+    }
+    .await
+    else {
+        return;
+    };
+    tracing::warn!(%error, ?task, "a task failed, and will be tried again");
+    sleep(AFTER_FAILURE).await;
+    while app.engine.run(Unclaim(task.clone(), app.engine.node())).await.is_err() {
+        sleep(AFTER_FAILURE).await;
     }
 }
 
-async fn carry_out(app: &App, task: Task) -> Result<(), Error> {
-    if !app.engine.run(Claim(task)).await? {
-        return Ok(());
-    }
+/// Every task ends with a command that cancels or reschedules it.
+async fn carry_out(app: &App, client: &reqwest::Client, task: Task) -> Result<(), Error> {
     match task {
         Task::Erase(call) => app.engine.run(EraseExpired(call)).await,
         Task::Discard(body, remaining) => app.engine.run(DiscardChunks { body, remaining }).await,
+        Task::Expire { account, hold, at } => app.engine.run(Expire { account, hold, at }).await,
+        Task::Deliver(receiver, delivery) => webhooks::deliver(app, client, &receiver, delivery).await,
+        Task::Audit => audit::run(&app.engine, |_| ()).await.map(drop),
     }
 }

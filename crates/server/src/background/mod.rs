@@ -2,38 +2,37 @@
 
 mod due;
 mod orphans;
+mod webhooks;
 
 use std::{sync::Arc, time::Duration};
 
-use atmost_engine::Error;
+use anyhow::Result;
+use atmost_core::{credit::audit::ScheduleAudit, due::Queue};
 
 use crate::app::App;
 
+const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+
 /// Recovers from the last run, then starts the loops. They end with the process.
-pub async fn start(app: &Arc<App>) -> Result<(), Error> {
-    orphans::sweep(app.clone()).await?;
-    repeat(app, Duration::from_secs(1), orphans::sweep);
-    repeat(app, Duration::from_millis(200), due::run);
-    repeat(app, Duration::from_secs(1), |app| async move {
-        app.upstreams.values().for_each(|upstream| upstream.drop_stale_connections());
-        Ok(())
-    });
+pub async fn start(app: &Arc<App>) -> Result<()> {
+    orphans::sweep(app).await?;
+    app.engine.ask(ScheduleAudit).await?;
+    tokio::spawn(keep_sweeping(app.clone()));
+
+    let client = webhooks::client()?;
+    let receivers = app.webhooks.iter().map(|webhook| Queue::Receiver(webhook.subscription.receiver.clone()));
+    for queue in receivers.chain([Queue::Local]) {
+        tokio::spawn(due::work_on(app.clone(), client.clone(), queue));
+    }
     Ok(())
 }
 
-fn repeat<F: Future<Output = Result<(), Error>> + Send + 'static>(
-    app: &Arc<App>,
-    pause: Duration,
-    work: fn(Arc<App>) -> F,
-) {
-    let app = app.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(pause).await;
-            if let Err(error) = work(app.clone()).await {
-                tracing::warn!(%error, "background work failed, and will be tried again");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
+async fn keep_sweeping(app: Arc<App>) {
+    loop {
+        tokio::time::sleep(SWEEP_PAUSE).await;
+        app.upstreams.values().for_each(|upstream| upstream.drop_stale_connections());
+        if let Err(error) = orphans::sweep(&app).await {
+            tracing::warn!(%error, "cannot look for attempts that have no sender");
         }
-    });
+    }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
 use super::values::{HeaderName, Identity, Method, Pointer, Scalar, Size, Status, Wait};
+use super::{price::PriceSetting, webhook::WebhookTable};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,6 +18,8 @@ pub struct File {
     pub upload_timeout: Option<Parsed<Wait>>,
     #[serde(default)]
     pub upstreams: BTreeMap<Spanned<String>, UpstreamTable>,
+    #[serde(default)]
+    pub webhooks: Vec<WebhookTable>,
 }
 
 /// Declares the settings that an upstream and its routes share. Serde's `flatten` would lose errors' line numbers.
@@ -70,6 +73,7 @@ tables! {
         request_id_headers: Vec<Parsed<HeaderName>>,
         retain: Parsed<Wait>,
         on_ambiguous: OnAmbiguous,
+        price: PriceSetting,
         stream_end: Vec<Text>,
         stream_error: String,
         live: bool,
@@ -100,6 +104,14 @@ tables! {
 #[serde(deny_unknown_fields)]
 pub struct OnAmbiguous {
     pub block: Option<bool>,
+    pub hold: Option<HoldInDoubt>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldInDoubt {
+    Keep,
+    Release,
 }
 
 /// A value written as a string, whose parse error is reported at its line.

@@ -2,10 +2,12 @@
 
 mod file;
 mod presets;
+mod price;
 mod routes;
 mod source;
 mod upstream;
 mod values;
+mod webhook;
 
 use std::{net::SocketAddr, path::Path};
 
@@ -13,12 +15,12 @@ use anyhow::{Context, Result};
 use atmost_core::Period;
 use serde::Serialize;
 
-pub use self::upstream::UpstreamConfig;
 use self::{
     file::{File, Parsed},
     source::Source,
     values::Wait,
 };
+pub use self::{upstream::UpstreamConfig, webhook::Webhook};
 
 const DEFAULT_FILE: &str = "atmost.toml";
 
@@ -26,6 +28,7 @@ pub struct Config {
     pub source: String,
     pub limits: Limits,
     pub upstreams: Vec<UpstreamConfig>,
+    pub webhooks: Vec<Webhook>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +59,8 @@ impl Config {
             upload_timeout: or_seconds(file.upload_timeout, 60),
         };
         let upstreams = file.upstreams.iter().map(|(name, table)| UpstreamConfig::new(&source, name, table));
-        Ok(Self { limits, upstreams: upstreams.collect::<Result<_>>()?, source: source.name })
+        let webhooks = webhook::check(&source, &file.webhooks)?;
+        Ok(Self { limits, webhooks, upstreams: upstreams.collect::<Result<_>>()?, source: source.name })
     }
 }
 
@@ -96,7 +100,7 @@ pub fn check(config: Option<&Path>) -> Result<Checked> {
     let upstream = |upstream: UpstreamConfig| CheckedUpstream {
         routes: upstream.routes.iter().map(route).collect(),
         name: upstream.name.into(),
-        url: upstream.url.text,
+        url: upstream.url.shown,
         listen: upstream.listen,
     };
     Ok(Checked { source, upstreams: upstreams.into_iter().map(upstream).collect() })

@@ -8,7 +8,7 @@ use atmost_core::{
 };
 
 use super::{
-    file::{Parsed, RouteTable, Settings, UpstreamTable},
+    file::{HoldInDoubt, Parsed, RouteTable, Settings, UpstreamTable},
     values::HeaderName,
 };
 
@@ -24,11 +24,15 @@ pub fn merge(user: &UpstreamTable, preset: Option<&UpstreamTable>) -> (Vec<Route
 
     let mut merged = Vec::new();
     for route in &user.routes {
-        let own = matcher(route);
-        for (shadowed, inherited) in &preset_routes {
-            merged.extend(own.intersect(shadowed).map(|both| (both, route.settings().over(inherited))));
+        let (own, mut settings) = (matcher(route), route.settings());
+        // These mean nothing on a route that passes through, so they undo an inherited `guard = false`.
+        if settings.identity.is_some() || settings.price.is_some() {
+            settings.guard = Some(true);
         }
-        merged.push((own, route.settings().over(&upstream)));
+        for (shadowed, inherited) in &preset_routes {
+            merged.extend(own.intersect(shadowed).map(|both| (both, settings.clone().over(inherited))));
+        }
+        merged.push((own, settings.over(&upstream)));
     }
     merged.extend(preset_routes);
     if merged.is_empty() {
@@ -55,12 +59,13 @@ fn matcher(route: &RouteTable) -> Matcher {
 
 fn policy(settings: Settings) -> Arc<Policy> {
     let default = Policy::default();
+    let guard = settings.guard.unwrap_or(default.guard);
     let timeout = settings.timeout.map_or(default.timeout, |timeout| timeout.0.0);
     let mut headers = settings.fingerprint_headers.map_or(default.identity.headers, header_names);
     headers.sort();
     headers.dedup();
     Arc::new(Policy {
-        guard: settings.guard.unwrap_or(default.guard),
+        guard,
         identity: IdentityRule {
             by: settings.identity.map_or(default.identity.by, |identity| identity.0),
             window: settings.window.map(|window| window.0.0),
@@ -75,6 +80,8 @@ fn policy(settings: Settings) -> Arc<Policy> {
         request_id_headers: settings.request_id_headers.map_or(default.request_id_headers, header_names),
         retain: settings.retain.map(|retain| retain.0.0),
         block_twins: settings.on_ambiguous.as_ref().and_then(|on| on.block).unwrap_or(default.block_twins),
+        release_in_doubt: settings.on_ambiguous.is_some_and(|on| on.hold == Some(HoldInDoubt::Release)),
+        price: settings.price.filter(|_| guard).map(|price| price.0),
         stream_end: settings.stream_end.unwrap_or(default.stream_end),
         stream_error: settings.stream_error.unwrap_or(default.stream_error),
         live: settings.live.unwrap_or(default.live),

@@ -33,6 +33,8 @@ pub struct UpstreamConfig {
 pub struct BaseUrl {
     /// The whole URL, with no trailing slash.
     pub text: String,
+    /// As it was written, since a variable in it may be a secret.
+    pub shown: String,
     pub is_https: bool,
     pub host: String,
     pub port: u16,
@@ -41,7 +43,7 @@ pub struct BaseUrl {
 }
 
 impl BaseUrl {
-    fn parse(text: &str) -> Option<Self> {
+    fn parse(text: &str, shown: &str) -> Option<Self> {
         let text = text.trim_end_matches('/');
         let uri: Uri = text.parse().ok()?;
         let is_https = uri.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))? == "https";
@@ -49,6 +51,7 @@ impl BaseUrl {
         let names_port = authority.as_str() != authority.host();
         Some(Self {
             text: text.into(),
+            shown: shown.trim_end_matches('/').into(),
             is_https,
             host: authority.host().trim_matches(['[', ']']).into(),
             port: if names_port {
@@ -80,11 +83,13 @@ impl UpstreamConfig {
 
         let url = layers.iter().find_map(|layer| layer.url.as_ref()).map(|url| place(table.url.is_some(), url));
         let url = url.ok_or_else(|| source.error(name.span(), "this upstream needs a `url` or a `preset`"))?;
-        let url = BaseUrl::parse(&source.expand(&url)?.text).ok_or_else(|| {
+        let expanded = source.expand(&url)?;
+        let url = BaseUrl::parse(&expanded.text, url.get_ref()).ok_or_else(|| {
             source.error(url.span(), "write the url like \"https://api.example.com\"; credentials go in `headers`")
         })?;
 
-        let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
+        let mut secrets: Vec<_> = expanded.variables.into_iter().filter(|value| url.path.contains(value)).collect();
+        let mut headers = HeaderMap::new();
         for (header, template) in layers.iter().find_map(|layer| layer.headers.as_ref()).into_iter().flatten() {
             let template = place(table.headers.is_some(), template);
             let value = source.expand(&template)?;

@@ -1,11 +1,15 @@
 //! Sends one attempt, takes in the response, and records what it proves.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use atmost_core::{
     Refusal, Text,
-    call::{self, Arrival, Call, Outcome, Received, Report, Settle},
-    id::CallId,
+    call::{self, Arrival, Call, Outcome, Received, Report, Settle, State},
+    credit::Amount,
+    price::Meter,
     request,
     route::Policy,
     stream::EventScanner,
@@ -30,38 +34,38 @@ use crate::{
 /// What the sender saw. A response's body is in the flight.
 enum Seen {
     Nothing(Report),
-    Response { outcome: Outcome, detail: Text, status: StatusCode, headers: HeaderMap },
+    Response { outcome: Outcome, detail: Text, status: StatusCode, headers: HeaderMap, cost: Option<Amount> },
 }
 
 pub async fn run(app: &App, guarded: &Guarded, lane: Lane, permit: SendPermit, flight: &Flight) {
-    let call = permit.call().id;
+    let call = permit.call().clone();
     let seen = exchange(app, guarded, lane, permit, flight).await;
-    let mut pause = Duration::from_millis(50);
-    // The answer may be paid for, so it is held until the store takes it. Callers are not kept waiting for that.
-    let end = loop {
-        match record(app, &guarded.request.policy, call, flight, &seen).await {
-            Ok(call) => break Ok(call),
-            Err(Error::Refused(refusal)) => break Err(refusal),
-            Err(error) => flight.progress.send_modify(|progress| progress.end = Some(Err(Refusal::from(error)))),
+    let record = || record(app, &guarded.request.policy, &call, flight, &seen);
+    let mut end = record().await;
+    if matches!(end, Err(Error::Unavailable(_) | Error::Unconfirmed(_))) {
+        // The answer may be paid for, so it is held until the store takes it. Callers are not kept waiting for that.
+        app.flights.set_stranded(call.identity, true);
+        flight.left.store(true, Relaxed);
+        flight.progress.send_modify(|progress| progress.end = Some(end.clone().map_err(Refusal::from)));
+        while matches!(end, Err(Error::Unavailable(_) | Error::Unconfirmed(_))) {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            end = record().await;
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(1));
-    };
-    if let Ok(Err(refusal @ Refusal::Ambiguous { .. })) = end.as_ref().map(|call| call.result()) {
-        tracing::warn!(%call, code = refusal.code().1, "a call needs an operator");
+        app.flights.set_stranded(call.identity, false);
     }
-    flight.progress.send_modify(|progress| progress.end = Some(end));
+    if end.as_ref().is_ok_and(|call| call.state == State::Ambiguous) {
+        tracing::warn!(call = %call.id, "a call is ambiguous");
+    }
+    flight.progress.send_modify(|progress| progress.end = Some(end.map_err(Refusal::from)));
 }
 
 async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPermit, flight: &Flight) -> Seen {
-    let policy = &*guarded.request.policy;
+    let (policy, call) = (&*guarded.request.policy, permit.call().clone());
     let deadline = Instant::now() + policy.timeout.duration();
-    let sending = lane.send(permit, &guarded.outgoing, policy.reference_header.as_deref());
-    let (head, body) = match timeout_at(deadline, sending).await {
-        Ok(Ok(response)) => response.into_parts(),
-        Ok(Err(SendError::Unsent(why))) => return Seen::Nothing(Report::Unsent(why.into())),
-        Ok(Err(SendError::Unanswered(why))) => return Seen::Nothing(Report::Silence(why.into())),
-        Err(_) => return Seen::Nothing(Report::Silence(format!("no reply came within {}", policy.timeout).into())),
+    let (head, body) = match lane.send(permit, &guarded.outgoing, policy).await {
+        Ok(response) => response.into_parts(),
+        Err(SendError::Unsent(why)) => return Seen::Nothing(Report::Unsent(why.into())),
+        Err(SendError::Unanswered(why)) => return Seen::Nothing(Report::Silence(why.into())),
     };
     let (status, mut headers) = (head.status, head.headers);
     let body = upstream::decode(&mut headers, body);
@@ -75,7 +79,8 @@ async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPerm
         let head = LiveHead { status, headers: headers.clone(), is_event_stream };
         flight.progress.send_modify(|progress| progress.live = Some(Arc::new(head)));
     }
-    let mut events = is_event_stream.then(|| EventScanner::new(&policy.stream_end));
+    let mut meter = call.bill.as_ref().map(|bill| Meter::new(&bill.quote));
+    let mut events = is_event_stream.then(|| EventScanner::new(&policy.stream_end, meter.as_mut()));
     let read = timeout_at(deadline, read_body(app, body, flight, is_live, events.as_mut())).await;
     let read = read.unwrap_or_else(|_| Err(format!("it did not end within {}", policy.timeout)));
     if read.is_ok() {
@@ -84,18 +89,22 @@ async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPerm
 
     let arrival = Arrival::of(read.is_ok(), events);
     let outcome = call::classify(policy, status.as_u16(), arrival);
-    let mut detail = Text::default();
+    let (mut detail, mut cost) = (Text::default(), None);
     if outcome != Outcome::Answered {
         if outcome == Outcome::NotRun {
             // An SDK would follow it straight past the ledger.
             headers.remove(header::LOCATION);
         }
-        if !is_live {
-            evidence::redact(&flight.body, &mut headers, &guarded.upstream.config.secrets);
-        }
+        flight.body.edit_tail(|body| evidence::redact(body, &mut headers, &guarded.upstream.config.secrets));
         detail = evidence::describe(status, arrival, read.err(), &flight.body);
+    } else if let Some(mut meter) = meter {
+        meter.read_headers(|name| headers.get(name)?.to_str().ok());
+        if !is_event_stream {
+            flight.body.read_usage(&mut meter).await;
+        }
+        cost = meter.cost();
     }
-    Seen::Response { outcome, detail, status, headers }
+    Seen::Response { outcome, detail, status, headers, cost }
 }
 
 async fn read_body(
@@ -103,7 +112,7 @@ async fn read_body(
     mut body: Body,
     flight: &Flight,
     is_live: bool,
-    mut events: Option<&mut EventScanner<'_>>,
+    mut events: Option<&mut EventScanner<'_, '_>>,
 ) -> Result<(), String> {
     while let Some(frame) = body.frame().await {
         let bytes = frame.map_err(|error| upstream::describe(&error))?.into_data().unwrap_or_default();
@@ -120,19 +129,22 @@ async fn read_body(
     Ok(())
 }
 
-async fn record(app: &App, policy: &Policy, call: CallId, flight: &Flight, seen: &Seen) -> Result<Arc<Call>, Error> {
+async fn record(app: &App, policy: &Policy, call: &Call, flight: &Flight, seen: &Seen) -> Result<Arc<Call>, Error> {
     let report = match seen {
         Seen::Nothing(report) => report.clone(),
-        Seen::Response { outcome, detail, status, headers } => {
+        Seen::Response { outcome, detail, status, headers, cost } => {
             let request_id = policy.request_id_headers.iter().find_map(|name| headers.get(name.as_str()));
             let received = Received {
                 status: status.as_u16(),
                 headers: headers::to_stored(headers),
                 body: app.bodies.stage(flight.attempt.into(), &flight.body).await?,
                 provider_request_id: request_id.map(headers::to_text),
+                cost: *cost,
             };
             Report::Response { outcome: *outcome, detail: detail.clone(), received }
         }
     };
-    app.engine.run(Settle { call, attempt: flight.attempt, report }).await
+    let mut settle = Settle::new(call, flight.attempt, report);
+    settle.abandoned = call.terms.inferred && flight.left.load(Relaxed);
+    app.engine.run(settle).await
 }

@@ -41,6 +41,7 @@ impl Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         if !self.flight.as_ref().is_some_and(|flight| flight.delivered.load(Relaxed)) {
+            self.flight.iter().for_each(|flight| flight.left.store(true, Relaxed));
             self.note(false);
         }
     }

@@ -8,14 +8,12 @@ use crate::spool::Spool;
 const QUOTED_LETTERS: usize = 300;
 
 /// Blanks the provider's credentials, which some providers quote in their errors.
-pub fn redact(body: &Spool, headers: &mut HeaderMap, secrets: &[String]) {
+pub fn redact(body: &mut [u8], headers: &mut HeaderMap, secrets: &[String]) {
     for secret in secrets {
         let quotes = |bytes: &[u8]| memchr::memmem::find(bytes, secret.as_bytes());
-        body.edit_tail(|bytes| {
-            while let Some(at) = quotes(bytes).filter(|_| secret.contains(|letter| letter != '*')) {
-                bytes[at..at + secret.len()].fill(b'*');
-            }
-        });
+        for at in memchr::memmem::find_iter(body, secret).collect::<Vec<_>>() {
+            body[at..at + secret.len()].fill(b'*');
+        }
         for value in headers.values_mut().filter(|value| quotes(value.as_bytes()).is_some()) {
             *value = http::HeaderValue::from_static("***");
         }

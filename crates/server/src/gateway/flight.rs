@@ -25,6 +25,8 @@ pub struct Flight {
     pub progress: watch::Sender<Progress>,
     /// Some caller has had the outcome.
     pub delivered: AtomicBool,
+    /// Some caller has gone without it.
+    pub left: AtomicBool,
 }
 
 #[derive(Default)]
@@ -47,19 +49,27 @@ pub struct Flights {
     running: Mutex<HashMap<AttemptId, Arc<Flight>>>,
     /// Attempts whose intent may or may not be on disk, and which were not sent.
     unconfirmed: Mutex<BTreeSet<AttemptId>>,
+    /// The identities of outcomes that the store has not taken yet, and so cannot tell a retry about.
+    stranded: Mutex<Vec<Digest>>,
     seen: Vec<AtomicU32>,
 }
 
 impl Default for Flights {
     fn default() -> Self {
         let seen = std::iter::repeat_with(AtomicU32::default).take(SEEN_SLOTS).collect();
-        Self { running: Mutex::default(), unconfirmed: Mutex::default(), seen }
+        Self { running: Mutex::default(), unconfirmed: Mutex::default(), stranded: Mutex::default(), seen }
     }
 }
 
 impl Flights {
     pub(super) fn begin(&self, attempt: AttemptId, body: Arc<Spool>) -> Arc<Flight> {
-        let flight = Arc::new(Flight { attempt, body, progress: watch::Sender::default(), delivered: false.into() });
+        let flight = Arc::new(Flight {
+            attempt,
+            body,
+            progress: watch::Sender::default(),
+            delivered: false.into(),
+            left: false.into(),
+        });
         self.running.lock().insert(attempt, flight.clone());
         flight
     }
@@ -82,6 +92,19 @@ impl Flights {
 
     pub fn is_unconfirmed(&self, attempt: AttemptId) -> bool {
         self.unconfirmed.lock().contains(&attempt)
+    }
+
+    pub(super) fn set_stranded(&self, identity: Digest, is_stranded: bool) {
+        let mut stranded = self.stranded.lock();
+        if is_stranded {
+            stranded.push(identity);
+        } else if let Some(place) = stranded.iter().position(|other| *other == identity) {
+            stranded.swap_remove(place);
+        }
+    }
+
+    pub(super) fn is_stranded(&self, identity: Digest) -> bool {
+        self.stranded.lock().contains(&identity)
     }
 
     /// Notes an identity, and guesses whether it is new. The guess only picks the quicker way to the same decision.

@@ -28,6 +28,9 @@ pub async fn respond(app: &Arc<App>, guarded: Arc<Guarded>) -> Result<Response, 
 
 async fn admit(app: &Arc<App>, guarded: Arc<Guarded>) -> Admitted {
     let Guarded { upstream, request, .. } = &*guarded;
+    if app.flights.is_stranded(request.naming.identity()) {
+        return Err(Error::Unavailable("an answer to this request is still waiting to be stored".into()));
+    }
     let admit = |sender| Admit { request: request.clone(), sender };
     // A new call with a lane at hand goes straight to the writer. Any other is looked up first, so that a replay
     // waits for no lane and no commit.
@@ -35,7 +38,7 @@ async fn admit(app: &Arc<App>, guarded: Arc<Guarded>) -> Admitted {
         Some(lane) => Ok(lane),
         None => match app.engine.admit(admit(None)).await? {
             Admission::Existing(call) => return Ok(join(app, call)),
-            Admission::Sendable | Admission::Send(_) => upstream.lane(request.policy.wait).await?,
+            Admission::Sendable | Admission::Send(_) => upstream.lane(&request.policy).await?,
         },
     };
     let sender = Sender { node: app.engine.node(), attempt: app.engine.new_id() };

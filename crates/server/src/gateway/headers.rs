@@ -3,7 +3,7 @@
 use atmost_core::{Refusal, Text};
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use crate::auth::TOKEN_HEADERS;
+use crate::auth::{self, TOKEN_HEADERS, TOKEN_PREFIX};
 
 /// A header that may be given once, as text.
 pub fn single<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, Refusal> {
@@ -13,10 +13,27 @@ pub fn single<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>,
     text.map(Some).ok_or_else(|| Refusal::Invalid(format!("give the {name} header once, in UTF-8; nothing was sent")))
 }
 
+/// A name that a header gives, percent-encoded where it is not plain ASCII.
+pub fn encoded_name(headers: &HeaderMap, header: &str) -> Result<Option<Text>, Refusal> {
+    let decode = |value| {
+        let text = percent_encoding::percent_decode_str(value).decode_utf8();
+        atmost_core::name(header, &text.map_err(|_| Refusal::Invalid(format!("{header} must be UTF-8")))?)
+    };
+    single(headers, header)?.map(decode).transpose()
+}
+
 /// Leaves what the provider may see of a caller's headers.
 pub fn for_provider(mut headers: HeaderMap) -> HeaderMap {
+    let quotes_token = |(_, value): &(&HeaderName, &HeaderValue)| {
+        let text = value.to_str().unwrap_or_default();
+        text.contains(TOKEN_PREFIX)
+            && auth::tokens(&headers).any(|token| token.starts_with(TOKEN_PREFIX) && text.contains(&*token))
+    };
+    let others = headers.iter().filter(|(name, _)| !TOKEN_HEADERS.contains(name));
+    let with_token: Vec<HeaderName> = others.filter(quotes_token).map(|(name, _)| name.clone()).collect();
     remove(&mut headers, |name| {
         TOKEN_HEADERS.contains(name)
+            || with_token.contains(name)
             || matches!(name.as_str(), "host" | "content-length" | "expect" | "cookie" | "idempotency-key")
     });
     // An answer may be replayed to a caller that cannot decompress it.

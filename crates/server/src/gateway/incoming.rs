@@ -14,7 +14,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{
     PREFIX,
-    headers::{self, single},
+    headers::{self, encoded_name, single},
     upload::{self, Upload},
 };
 use crate::{
@@ -64,12 +64,16 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
     let body = upload.spool(app).await?;
     let text = |name: &str| single(&headers, name).map(|value| Text::from(value.unwrap_or_default()));
     let framing = Framing { content_type: text("content-type")?, content_encoding: text("content-encoding")? };
-    let mut content = upload::content(&body, framing, candidates.pointers()).await?;
+    let mut content = body.content(framing, candidates.pointers()).await.map_err(upload::refuse)?;
     content.fields.note_query(&query);
     let unrouted = reads_freely.then_some(&upstream.config.default_policy);
     let policy = candidates.choose(&content.fields)?.or(unrouted).ok_or_else(no_route)?.clone();
 
-    let account = if method.is_safe() { None } else { payer(&key, &headers)? };
+    let account = if method.is_safe() {
+        None
+    } else {
+        key.payer(policy.price.is_some(), encoded_name(&headers, "atmost-account")?)?
+    };
 
     let target = if query.is_empty() { raw_path.to_owned() } else { format!("{raw_path}?{query}") };
     if method.is_safe() || !policy.guard {
@@ -91,7 +95,8 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
     let request = Arc::new(Request {
         caller: key.id,
         naming: Naming::new(&policy.identity.by, &scope, name.as_deref(), parts, fingerprint, is_retry)?,
-        subject: encoded_name(&headers, "Atmost-Subject")?,
+        subject: encoded_name(&headers, "atmost-subject")?,
+        quote: policy.price.as_ref().map(|price| price.quote(&content.fields)).transpose()?,
         summary: summary(&method, raw_path, content, body.len(), &policy),
         key: name,
         scope,
@@ -130,24 +135,6 @@ fn find_upstream<'a>(
         return Err(Refusal::Forbidden(format!("key {:?} may not use {name}; ask for one that may", key.grant.name)));
     }
     Ok((upstream.clone(), rest))
-}
-
-fn payer(key: &Key, headers: &HeaderMap) -> Result<Option<Text>, Refusal> {
-    if key.grant.account.is_some() {
-        return Err(Refusal::Forbidden("a key bound to an account can only call priced routes".into()));
-    }
-    match headers.get("atmost-account") {
-        Some(_) => Err(Refusal::Invalid("this route has no price, so leave out Atmost-Account".into())),
-        None => Ok(None),
-    }
-}
-
-fn encoded_name(headers: &HeaderMap, header: &str) -> Result<Option<Text>, Refusal> {
-    let decode = |value| {
-        let text = percent_decode_str(value).decode_utf8();
-        atmost_core::name(header, &text.map_err(|_| Refusal::Invalid(format!("{header} must be UTF-8")))?)
-    };
-    single(headers, header)?.map(decode).transpose()
 }
 
 /// Some clients repeat their API key in the query, from where it must not reach the provider.

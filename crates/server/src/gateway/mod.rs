@@ -21,7 +21,7 @@ use axum::response::{IntoResponse, Response};
 use http::Request;
 use hyper::body::Incoming;
 
-pub use self::flight::Flights;
+pub use self::{flight::Flights, headers::encoded_name};
 use self::{incoming::Routed, upload::Upload};
 use crate::{app::App, problem::Problem, upstream::Upstream};
 

@@ -4,22 +4,20 @@ use std::task::Poll;
 
 use atmost_core::{Refusal, request};
 use axum::{body::Body, response::Response};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode, header, response::Parts};
 
-use super::{headers, incoming::Free};
+use super::{evidence, headers, incoming::Free};
 use crate::upstream::{self, SendError};
 
-const MAX_REWRITTEN_BYTES: usize = 16 << 20;
+const MAX_EDITED_BYTES: usize = 16 << 20;
 
 pub async fn respond(Free { upstream, policy, outgoing, public_url }: Free) -> Result<Response, Refusal> {
-    let passed = tokio::time::timeout(policy.timeout.duration(), upstream.pass(&outgoing)).await;
-    let (response, connection) = match passed {
-        Ok(Ok(passed)) => passed,
-        Ok(Err(SendError::Unsent(why))) => return Err(Refusal::not_sent(why)),
-        Ok(Err(SendError::Unanswered(why))) => return Err(Refusal::Unanswered(why)),
-        Err(_) => return Err(Refusal::Unanswered(format!("no reply came within {}", policy.timeout))),
-    };
+    let (response, connection) = upstream.pass(&outgoing, policy.timeout).await.map_err(|error| match error {
+        SendError::Unsent(why) => Refusal::not_sent(why),
+        SendError::Unanswered(why) => Refusal::Unanswered(why),
+    })?;
     let (mut head, body) = response.into_parts();
     headers::for_caller(&mut head.headers);
     if !outgoing.method.is_safe()
@@ -28,7 +26,11 @@ pub async fn respond(Free { upstream, policy, outgoing, public_url }: Free) -> R
         head.headers.remove(header::LOCATION);
     }
     let mut body = upstream::decode(&mut head.headers, body);
-    if policy.rewrite_urls {
+    if head.status.is_client_error() || head.status.is_server_error() {
+        let mut error = read_whole(body).await?.to_vec();
+        evidence::redact(&mut error, &mut head.headers, &upstream.config.secrets);
+        body = error.into();
+    } else if policy.rewrite_urls {
         body = rewrite_urls(&mut head, body, &upstream.config.url.text, &public_url).await?;
     }
     let mut connection = Some(connection);
@@ -56,10 +58,14 @@ async fn rewrite_urls(head: &mut Parts, body: Body, provider: &str, gateway: &st
     if is_download || !request::is_json(&request::media_type(content_type.unwrap_or_default())) {
         return Ok(body);
     }
-    let json = axum::body::to_bytes(body, MAX_REWRITTEN_BYTES).await;
-    let json = json.map_err(|error| Refusal::Unanswered(format!("the reply could not be read ({error})")))?;
+    let json = read_whole(body).await?;
     let Ok(text) = str::from_utf8(&json) else { return Ok(json.into()) };
     let quoted = |url: &str| serde_json::Value::from(url).to_string().trim_end_matches('"').to_owned();
     head.headers.remove(header::CONTENT_LENGTH);
     Ok(text.replace(&quoted(&provider), &quoted(&gateway)).into())
+}
+
+async fn read_whole(body: Body) -> Result<Bytes, Refusal> {
+    let bytes = axum::body::to_bytes(body, MAX_EDITED_BYTES).await;
+    bytes.map_err(|error| Refusal::Unanswered(format!("the reply could not be read ({error})")))
 }

@@ -54,6 +54,7 @@ pub async fn follow(app: &App, policy: &Arc<Policy>, mut call: Arc<Call>, mut de
     headers.insert(HeaderName::from_static("atmost-state"), HeaderValue::from_static(call.state.name()));
     headers.insert(HeaderName::from_static("atmost-generation"), call.generation.into());
     if is_replayed {
+        app.metrics.count_replay();
         headers.insert(HeaderName::from_static("idempotent-replayed"), HeaderValue::from_static("true"));
     }
     response
@@ -155,7 +156,9 @@ impl Tail {
             }
             return Ok(Some(bytes));
         }
-        self.delivery.done();
+        if !matches!(end, Some(Err(Refusal::StoreUnavailable(_)))) {
+            self.delivery.done();
+        }
         let Some(Err(refusal)) = end else { return Ok(None) };
         self.broken = true;
         let error = serde_json::to_string(&Problem::from(refusal).error)?;

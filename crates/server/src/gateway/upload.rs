@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use atmost_core::{
-    Refusal, Text,
-    request::{Content, Framing, Unreadable},
-};
+use atmost_core::{Refusal, request::Unreadable};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use tokio::time::timeout;
@@ -49,20 +46,11 @@ impl Drop for Upload {
     }
 }
 
-/// Reads a finished upload for its meaning.
-pub async fn content(spool: &Spool, framing: Framing, wanted: Vec<Text>) -> Result<Content, Refusal> {
-    let content = match spool.small() {
-        Some(bytes) => Content::read(&framing, &bytes[..], wanted),
-        None => {
-            let reader = spool.to_reader().map_err(no_room)?;
-            let read = tokio::task::spawn_blocking(move || Content::read(&framing, reader, wanted));
-            read.await.map_err(Refusal::not_sent)?
-        }
-    };
-    content.map_err(|unreadable| match unreadable {
+pub fn refuse(unreadable: Unreadable) -> Refusal {
+    match unreadable {
         Unreadable::Refused(refusal) => refusal,
         Unreadable::Io(error) => no_room(error),
-    })
+    }
 }
 
 fn no_room(error: std::io::Error) -> Refusal {

@@ -10,7 +10,11 @@ use anyhow::Context;
 use axum::body::Body;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider, pki_types::ServerName};
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, ServerName},
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -21,6 +25,9 @@ use crate::config::UpstreamConfig;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A reply with more cannot be read, and it may have been paid for.
+const MAX_HEADERS: usize = 500;
+
 pub struct Connector {
     host: String,
     port: u16,
@@ -29,27 +36,15 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(config: &UpstreamConfig) -> anyhow::Result<Self> {
-        static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            roots
-        });
-        let tls = || -> anyhow::Result<_> {
-            let mut roots = SYSTEM_ROOTS.clone();
-            roots.add_parsable_certificates(config.extra_roots.iter().cloned());
-            let crypto = CryptoProvider::get_default().context("no TLS provider is installed")?;
-            let tls = ClientConfig::builder_with_provider(crypto.clone()).with_safe_default_protocol_versions()?;
-            let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
-            tls.alpn_protocols = vec![b"http/1.1".into()];
-            Ok((Arc::new(tls).into(), config.url.host.clone().try_into()?))
-        };
+        let tls =
+            || anyhow::Ok((Arc::new(tls_config(&config.extra_roots)?).into(), config.url.host.clone().try_into()?));
         let tls = config.url.is_https.then(tls).transpose()?;
         Ok(Self { host: config.url.host.clone(), port: config.url.port, tls })
     }
 
     /// A failure here proves that no request was written.
-    pub async fn connect(&self) -> Result<SendRequest<Body>, String> {
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.handshake()).await;
+    pub async fn connect(&self, timeout: Duration) -> Result<SendRequest<Body>, String> {
+        let connected = tokio::time::timeout(timeout.min(CONNECT_TIMEOUT), self.handshake()).await;
         let connected = connected.unwrap_or_else(|_| Err("timed out".into()));
         connected.map_err(|error| format!("cannot connect to {}:{} ({})", self.host, self.port, describe(&*error)))
     }
@@ -64,9 +59,24 @@ impl Connector {
     }
 }
 
+/// Trusts the system's roots, and these.
+pub fn tls_config(extra_roots: &[CertificateDer<'static>]) -> anyhow::Result<ClientConfig> {
+    static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer>> =
+        LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(SYSTEM_ROOTS.iter().chain(extra_roots).cloned());
+    let crypto = CryptoProvider::get_default().context("no TLS provider is installed")?;
+    let tls = ClientConfig::builder_with_provider(crypto.clone()).with_safe_default_protocol_versions()?;
+    let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
+    tls.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(tls)
+}
+
 async fn start(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> hyper::Result<SendRequest<Body>> {
-    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        http1::Builder::new().max_headers(MAX_HEADERS).handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
+    sender.ready().await?;
     Ok(sender)
 }
 

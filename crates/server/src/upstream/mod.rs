@@ -9,16 +9,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use atmost_core::{Period, Refusal};
+use atmost_core::{Period, Refusal, route::Policy};
 use atmost_engine::SendPermit;
 use axum::body::Body;
 use http::{HeaderMap, HeaderName, Method, Request, Response, header};
 use hyper::{body::Incoming, client::conn::http1::SendRequest};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time,
+};
 
 use self::connect::Connector;
-pub use self::{connect::describe, decode::decode};
+pub use self::{
+    connect::{describe, tls_config},
+    decode::decode,
+};
 use crate::{config::UpstreamConfig, spool::Spool};
 
 /// A provider may close an idle connection just as a request is written, which looks like a lost reply.
@@ -46,6 +52,8 @@ pub struct Outgoing {
     pub headers: HeaderMap,
     pub body: Arc<Spool>,
 }
+
+type Written = Result<Response<Incoming>, SendError>;
 
 pub enum SendError {
     /// Provably never written.
@@ -75,18 +83,26 @@ impl Upstream {
     }
 
     /// Waits for a turn, then connects. The inner error says why the provider cannot be reached.
-    pub async fn lane(self: &Arc<Self>, wait: Period) -> Result<Result<Lane, String>, Refusal> {
-        let slot = tokio::time::timeout(wait.duration(), self.slots.clone().acquire_owned()).await;
+    pub async fn lane(self: &Arc<Self>, policy: &Policy) -> Result<Result<Lane, String>, Refusal> {
+        let slot = time::timeout(policy.wait.duration(), self.slots.clone().acquire_owned()).await;
         let slot =
             slot.map_err(|_| Refusal::not_sent(format_args!("{} is at its max_concurrency", self.config.name)))?;
         let slot = slot.map_err(|_| Refusal::not_sent("atmost is stopping"))?;
-        Ok(self.connection().await.map(|connection| Lane { upstream: self.clone(), connection, _slot: slot }))
+        Ok(self.connection(policy.timeout).await.map(|connection| Lane {
+            upstream: self.clone(),
+            connection,
+            _slot: slot,
+        }))
     }
 
     /// Sends a request that costs nothing. Give the connection to `keep` once the response has been read.
-    pub async fn pass(&self, outgoing: &Outgoing) -> Result<(Response<Incoming>, Connection), SendError> {
-        let mut connection = self.connection().await.map_err(SendError::Unsent)?;
-        Ok((self.write(&mut connection, self.request(outgoing)?).await?, connection))
+    pub async fn pass(
+        &self,
+        outgoing: &Outgoing,
+        timeout: Period,
+    ) -> Result<(Response<Incoming>, Connection), SendError> {
+        let mut connection = self.connection(timeout).await.map_err(SendError::Unsent)?;
+        Ok((self.write(&mut connection, self.request(outgoing)?, timeout).await?, connection))
     }
 
     pub fn keep(&self, connection: Connection) {
@@ -107,16 +123,19 @@ impl Upstream {
         std::iter::from_fn(|| idle.pop_back()).find(Connection::is_fresh)
     }
 
-    async fn connection(&self) -> Result<Connection, String> {
+    async fn connection(&self, timeout: Period) -> Result<Connection, String> {
         match self.idle_connection() {
             Some(connection) => Ok(connection),
-            None => self.connect().await,
+            None => self.connect(timeout).await,
         }
     }
 
-    async fn connect(&self) -> Result<Connection, String> {
+    async fn connect(&self, timeout: Period) -> Result<Connection, String> {
         // Boxed, because a TLS handshake would make every request's future several times larger.
-        Ok(Connection { sender: Box::pin(self.connector.connect()).await?, idle_since: Instant::now() })
+        Ok(Connection {
+            sender: Box::pin(self.connector.connect(timeout.duration())).await?,
+            idle_since: Instant::now(),
+        })
     }
 
     fn request(&self, outgoing: &Outgoing) -> Result<Request<Body>, SendError> {
@@ -138,59 +157,51 @@ impl Upstream {
         Ok(request)
     }
 
-    async fn write(
-        &self,
-        connection: &mut Connection,
-        mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, SendError> {
-        if connection.sender.ready().await.is_ok() && connection.is_fresh() {
-            match connection.write(request).await {
-                Ok(result) => return result,
+    async fn write(&self, connection: &mut Connection, mut request: Request<Body>, timeout: Period) -> Written {
+        let deadline = time::Instant::now() + timeout.duration();
+        if connection.is_fresh() {
+            match connection.write(request, deadline).await {
+                Ok(written) => return written,
                 Err(unwritten) => request = *unwritten,
             }
         }
-        *connection = self.connect().await.map_err(SendError::Unsent)?;
+        *connection = self.connect(timeout).await.map_err(SendError::Unsent)?;
         let closed = |_| Err(SendError::Unsent("the provider closed the connection before the request".into()));
-        connection.write(request).await.unwrap_or_else(closed)
+        connection.write(request, deadline).await.unwrap_or_else(closed)
     }
 }
 
 impl Connection {
+    /// One that is still writing an upload which the provider refused early is open, but not ready.
     fn is_fresh(&self) -> bool {
-        !self.sender.is_closed() && self.idle_since.elapsed() < MAX_IDLE
+        self.sender.is_ready() && self.idle_since.elapsed() < MAX_IDLE
     }
 
     /// The request comes back only if hyper never began to write it. That is the only proof that it was not sent:
     /// a reset on a reused connection looks like a stale socket, but so does a provider that billed and crashed.
-    async fn write(
-        &mut self,
-        request: Request<Body>,
-    ) -> Result<Result<Response<Incoming>, SendError>, Box<Request<Body>>> {
-        match self.sender.try_send_request(request).await {
-            Ok(response) => Ok(Ok(response)),
-            Err(mut error) => match error.take_message() {
-                Some(request) => Err(request.into()),
-                None => Ok(Err(SendError::Unanswered(format!("no reply came ({})", describe(&error.into_error()))))),
+    async fn write(&mut self, request: Request<Body>, deadline: time::Instant) -> Result<Written, Box<Request<Body>>> {
+        let why = match time::timeout_at(deadline, self.sender.try_send_request(request)).await {
+            Ok(Ok(response)) => return Ok(Ok(response)),
+            Ok(Err(mut error)) => match error.take_message() {
+                Some(request) => return Err(request.into()),
+                None => describe(&error.into_error()),
             },
-        }
+            Err(_) => "the route's timeout passed".into(),
+        };
+        Ok(Err(SendError::Unanswered(format!("no reply came ({why})"))))
     }
 }
 
 impl Lane {
     /// Sends the attempt that `permit` is for, and uses the permit up.
-    pub async fn send(
-        &mut self,
-        permit: SendPermit,
-        outgoing: &Outgoing,
-        reference_header: Option<&str>,
-    ) -> Result<Response<Incoming>, SendError> {
+    pub async fn send(&mut self, permit: SendPermit, outgoing: &Outgoing, policy: &Policy) -> Written {
         let mut request = self.upstream.request(outgoing)?;
-        if let Some(name) = reference_header {
+        if let Some(name) = policy.reference_header.as_deref() {
             let name = HeaderName::try_from(name).expect("checked with the configuration");
             let reference = permit.attempt().reference.to_string().try_into().expect("references are ASCII");
             request.headers_mut().insert(name, reference);
         }
-        self.upstream.write(&mut self.connection, request).await
+        self.upstream.write(&mut self.connection, request, policy.timeout).await
     }
 
     /// Frees the lane after a whole response, keeping its connection for the next call.

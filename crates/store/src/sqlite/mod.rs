@@ -19,6 +19,9 @@ use crate::{
     table::{self, Table, Value},
 };
 
+/// Only a stranger, such as a person's sqlite3 shell, can hold the lock.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
+
 const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql")];
 
 /// Opens the database, making or upgrading it as needed. The caller keeps other processes away.
@@ -38,8 +41,7 @@ pub fn open(path: &Path) -> Result<Store, StoreError> {
 
 fn connect(path: &Path) -> Result<Connection, Failure> {
     let connection = Connection::open(path)?;
-    // Only a stranger, such as a person's sqlite3 shell, can hold the lock.
-    connection.busy_timeout(Duration::from_secs(2))?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(128);
     connection.execute_batch("PRAGMA temp_store = MEMORY")?;
     Ok(connection)
@@ -69,12 +71,13 @@ impl Statements {
     }
 
     fn new(kind: Kind) -> Self {
-        let Table { name, columns } = Table::of(kind);
-        let insert = format!("INSERT INTO {name} VALUES (?, {}?)", "?, ".repeat(columns.len()));
-        let updates: String = columns.iter().map(|column| format!("{column} = excluded.{column}, ")).collect();
+        let table = Table::of(kind);
+        let (name, columns) = (table.name, table.columns());
+        let insert =
+            format!("INSERT INTO {name} ({}) VALUES (?{})", columns.join(", "), ", ?".repeat(columns.len() - 1));
         Self {
             select: format!("SELECT doc FROM {name} WHERE id = ?"),
-            put: format!("{insert} ON CONFLICT (id) DO UPDATE SET {updates}doc = excluded.doc"),
+            put: format!("{insert} {}", table.on_conflict()),
             insert,
             delete: format!("DELETE FROM {name} WHERE id = ?"),
         }

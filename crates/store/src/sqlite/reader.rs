@@ -30,6 +30,14 @@ impl SqliteReader {
         let pool = Arc::new(Pool { path: path.into(), idle: Mutex::default() });
         Self { pool, lists: Semaphore::new(MAX_LISTS_AT_ONCE) }
     }
+
+    async fn scan<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (_turn, pool) = (self.lists.acquire().await, self.pool.clone());
+        tokio::task::spawn_blocking(move || pool.read(read)).await.map_err(|error| StoreError(error.to_string()))?
+    }
 }
 
 impl Pool {
@@ -59,12 +67,21 @@ impl Reader for SqliteReader {
     }
 
     async fn list(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        let _turn = self.lists.acquire().await;
-        let (pool, Select { kind, sql, parameters }) = (self.pool.clone(), Select::new(&query));
-        let list = move |connection: &Connection| {
-            let mut select = connection.prepare_cached(&sql)?;
-            select.query(params_from_iter(parameters))?.and_then(|row| decode(kind, row)).collect()
-        };
-        tokio::task::spawn_blocking(move || pool.read(list)).await.map_err(|error| StoreError(error.to_string()))?
+        let select = Select::new(&query);
+        self.scan(move |connection| {
+            let mut statement = connection.prepare_cached(&select.docs())?;
+            statement.query(params_from_iter(select.parameters))?.and_then(|row| decode(select.kind, row)).collect()
+        })
+        .await
+    }
+
+    async fn count(&self, query: Query) -> Result<u64, StoreError> {
+        let select = Select::new(&query);
+        self.scan(move |connection| {
+            let count: i64 =
+                connection.query_one(&select.count(), params_from_iter(select.parameters), |row| row.get(0))?;
+            Ok(count as u64)
+        })
+        .await
     }
 }

@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use atmost_core::{
     row::{Name, Row},
@@ -6,17 +8,22 @@ use atmost_core::{
 use atmost_engine::store::{StoreError, Writer};
 use rusqlite::{Connection, params_from_iter};
 
-use super::{Failure, Statements, load, run};
+use super::{BUSY_TIMEOUT, Failure, Statements, load, run};
 use crate::table;
+
+/// How long a busy store may put off emptying its WAL. A quiet one does it at once.
+const ERASED_LINGER: Duration = Duration::from_secs(10);
 
 /// Blocks its thread, which the engine keeps for this purpose.
 pub(super) struct SqliteWriter {
     connection: Connection,
+    /// Since when the WAL has held bodies that were erased.
+    erased_at: Option<Instant>,
 }
 
 impl SqliteWriter {
     pub fn new(connection: Connection) -> Self {
-        Self { connection }
+        Self { connection, erased_at: None }
     }
 
     fn write(&self, write: &Write) -> Result<(), Failure> {
@@ -44,6 +51,23 @@ impl Writer for SqliteWriter {
 
     async fn commit(&mut self, writes: Vec<Write>) -> Result<(), StoreError> {
         let committed = writes.iter().try_for_each(|write| self.write(write));
-        Ok(committed.and_then(|()| run(&self.connection, "COMMIT"))?)
+        committed.and_then(|()| run(&self.connection, "COMMIT"))?;
+        if writes.iter().any(|write| matches!(write, Write::Delete(Name::Chunk(_)))) {
+            self.erased_at.get_or_insert_with(Instant::now);
+        }
+        if self.erased_at.is_some_and(|at| at.elapsed() > ERASED_LINGER) {
+            self.tidy();
+        }
+        Ok(())
+    }
+
+    /// Empties the WAL of erased bodies, unless a reader is in the way.
+    fn tidy(&mut self) {
+        if self.erased_at.is_some() && self.roll_back().is_ok() {
+            let _ = self.connection.busy_timeout(Duration::from_millis(20));
+            let was_busy = self.connection.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+            self.erased_at = was_busy.unwrap_or(true).then(Instant::now);
+            let _ = self.connection.busy_timeout(BUSY_TIMEOUT);
+        }
     }
 }

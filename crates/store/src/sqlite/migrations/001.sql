@@ -16,9 +16,34 @@ CREATE TABLE calls (
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX calls_by_state ON calls (state) WHERE state <> 'completed';
+CREATE INDEX calls_by_account ON calls (account) WHERE account IS NOT NULL;
 CREATE INDEX calls_by_subject ON calls (subject) WHERE subject IS NOT NULL;
 
 CREATE TABLE chunks (id BLOB PRIMARY KEY, doc BLOB NOT NULL) STRICT;
 
-CREATE TABLE due (id BLOB PRIMARY KEY, at INTEGER NOT NULL, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
-CREATE INDEX due_by_time ON due (at);
+CREATE TABLE accounts (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE lots (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE refunds (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE waiting_refunds (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE spends (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE restores (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+CREATE TABLE entries (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TRIGGER entries_are_never_changed BEFORE UPDATE ON entries
+BEGIN SELECT RAISE(ABORT, 'the credit history is insert-only'); END;
+CREATE TRIGGER entries_are_never_deleted BEFORE DELETE ON entries
+BEGIN SELECT RAISE(ABORT, 'the credit history is insert-only'); END;
+
+CREATE TABLE events (position INTEGER PRIMARY KEY, id INTEGER NOT NULL UNIQUE, type TEXT NOT NULL, doc TEXT NOT NULL) STRICT;
+CREATE TABLE deliveries (id INTEGER PRIMARY KEY, state TEXT NOT NULL, doc TEXT NOT NULL) STRICT;
+CREATE INDEX deliveries_by_state ON deliveries (state) WHERE state <> 'delivered';
+
+CREATE TABLE due (
+    id BLOB PRIMARY KEY,
+    queue TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    node INTEGER,
+    doc TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX due_by_time ON due (queue, at);
+CREATE INDEX due_by_node ON due (node) WHERE node IS NOT NULL;

@@ -1,0 +1,188 @@
+//! What a call costs. Prices are exact decimals, rounded up once per call.
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Refusal, Text,
+    credit::Amount,
+    is_default,
+    request::{self, Content, Fields, Framing},
+    route::number,
+};
+
+/// Where providers put the response inside a stream's events: Anthropic's `message_start`, OpenAI's `response.*`.
+const ENVELOPES: [&str; 2] = ["/message", "/response"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quantity {
+    /// A field of the request.
+    Request(Text),
+    /// A field of the answer, or of its events.
+    Usage(Text),
+    /// A header of the answer.
+    Header(Text),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub of: Quantity,
+    pub each: Decimal,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Price {
+    pub fixed: Decimal,
+    pub rates: Vec<Rate>,
+    pub hold: Option<Amount>,
+    pub min_hold: Option<Amount>,
+}
+
+/// A price, applied to one request. The call carries it, so a later change of price does not reach the call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quote {
+    pub hold: Amount,
+    pub min_hold: Amount,
+    /// The part of the cost that the request alone decides.
+    known: Decimal,
+    /// The rates that depend on the answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    metered: Vec<Rate>,
+}
+
+impl Price {
+    pub(crate) fn pointers(&self) -> impl Iterator<Item = &Text> {
+        self.rates
+            .iter()
+            .filter_map(|rate| if let Quantity::Request(pointer) = &rate.of { Some(pointer) } else { None })
+    }
+
+    pub fn quote(&self, fields: &Fields) -> Result<Quote, Refusal> {
+        let too_large = || Refusal::Invalid("the price of this request is over the limit; nothing was sent".into());
+        let (mut known, mut metered) = (self.fixed, Vec::new());
+        for rate in &self.rates {
+            let Quantity::Request(pointer) = &rate.of else {
+                metered.push(rate.clone());
+                continue;
+            };
+            let quantity = fields.quantity(pointer)?.ok_or_else(|| request::unusable(pointer, "is missing"))?;
+            known = rate.add_to(known, quantity).ok_or_else(too_large)?;
+        }
+        let least = Amount::rounded_up(known).ok_or_else(too_large)?;
+        let hold = self.hold.unwrap_or(least).max(least);
+        Ok(Quote { hold, min_hold: self.min_hold.unwrap_or(hold).clamp(least, hold), known, metered })
+    }
+}
+
+impl Rate {
+    fn add_to(&self, sum: Decimal, quantity: Decimal) -> Option<Decimal> {
+        sum.checked_add(self.each.checked_mul(quantity)?)
+    }
+}
+
+/// Collects the usage that an answer reports.
+pub struct Meter<'a> {
+    quote: &'a Quote,
+    /// For each metered rate, the latest quantity seen. Streams report running totals.
+    seen: Vec<Option<Decimal>>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(quote: &'a Quote) -> Self {
+        Self { quote, seen: vec![None; quote.metered.len()] }
+    }
+
+    fn usage(&self) -> impl Iterator<Item = (usize, &'a Text)> + use<'a> {
+        let usage = |(index, rate): (usize, &'a Rate)| {
+            if let Quantity::Usage(at) = &rate.of { Some((index, at)) } else { None }
+        };
+        self.quote.metered.iter().enumerate().filter_map(usage)
+    }
+
+    /// The fields that `read_fields` wants of a JSON answer.
+    pub fn pointers(&self) -> Vec<Text> {
+        self.usage().map(|(_, pointer)| pointer.clone()).collect()
+    }
+
+    pub fn read_fields(&mut self, fields: &Fields) {
+        for (index, pointer) in self.usage() {
+            self.seen[index] = fields.quantity(pointer).ok().flatten();
+        }
+    }
+
+    pub fn read_headers<'h>(&mut self, header: impl Fn(&str) -> Option<&'h str>) {
+        for (seen, rate) in self.seen.iter_mut().zip(&self.quote.metered) {
+            if let Quantity::Header(name) = &rate.of {
+                *seen = header(name).and_then(|text| number(text.trim())).filter(|quantity| *quantity >= Decimal::ZERO);
+            }
+        }
+    }
+
+    pub fn read_event(&mut self, data: &[u8]) {
+        for (index, pointer) in self.usage() {
+            let last_step = pointer.rsplit('/').next().unwrap_or_default();
+            let is_a_name =
+                last_step.starts_with(|letter: char| letter.is_ascii_alphabetic()) && !last_step.contains('~');
+            if is_a_name && memchr::memmem::find(data, last_step.as_bytes()).is_none() {
+                continue;
+            }
+            let wrapped = ENVELOPES.map(|envelope| Text::from(envelope) + pointer);
+            // A place that has a rate of its own must not be counted twice.
+            let wrapped = wrapped.into_iter().filter(|place| self.usage().all(|(_, other)| other != place));
+            let places: Vec<_> = [pointer.clone()].into_iter().chain(wrapped).collect();
+            if let Ok(Content { fields, .. }) = Content::read(&Framing::json(), data, places.clone()) {
+                let found = places.iter().find_map(|place| fields.quantity(place).ok().flatten());
+                self.seen[index] = found.or(self.seen[index]);
+            }
+        }
+    }
+
+    /// `None` if the price depends on usage and none was reported. One quantity that is absent beside others is zero.
+    pub fn cost(&self) -> Option<Amount> {
+        let is_reported = self.seen.is_empty() || self.seen.iter().any(Option::is_some);
+        let mut rates = self.quote.metered.iter().zip(&self.seen);
+        let exact = rates.try_fold(self.quote.known, |sum, (rate, seen)| rate.add_to(sum, seen.unwrap_or_default()));
+        Amount::rounded_up(exact.filter(|_| is_reported)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quote(rates: &[(Quantity, &str)], request: &str) -> Result<Quote, Refusal> {
+        let rates = rates.iter().map(|(of, each)| Rate { of: of.clone(), each: each.parse().unwrap() }).collect();
+        let price = Price { rates, hold: "20".parse().ok(), min_hold: "1".parse().ok(), ..Price::default() };
+        price.quote(
+            &Content::read(&Framing::json(), request.as_bytes(), price.pointers().cloned().collect()).unwrap().fields,
+        )
+    }
+
+    #[test]
+    fn usage_is_merged_across_events_and_rounded_once() {
+        let rates =
+            [(Quantity::Usage("/usage/in".into()), "0.0000001"), (Quantity::Usage("/usage/out".into()), "0.0000002")];
+        let quote = quote(&rates, "{}").unwrap();
+        let mut meter = Meter::new(&quote);
+        assert_eq!(meter.cost(), None);
+        for event in
+            [r#"{"message":{"usage":{"in":3,"out":1}}}"#, r#"{"usage":{"out":9}}"#, r#"{"usage":null}"#, "[DONE]"]
+        {
+            meter.read_event(event.as_bytes());
+        }
+        assert_eq!(meter.cost(), Some(Amount::from_millionths(3)));
+    }
+
+    #[test]
+    fn what_the_request_decides_is_always_held_in_full() {
+        let rates = [(Quantity::Request("/seconds".into()), "2")];
+        let long = quote(&rates, r#"{"seconds":"50"}"#).unwrap();
+        assert_eq!((long.min_hold.to_string(), long.hold.to_string()), ("100".into(), "100".into()));
+        for request in
+            ["{}", r#"{"seconds":-1}"#, r#"{"seconds":"x"}"#, r#"{"seconds":1,"seconds":9}"#, r#"{"seconds":1e27}"#]
+        {
+            assert!(quote(&rates, request).is_err(), "{request}");
+        }
+    }
+}
