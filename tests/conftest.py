@@ -7,8 +7,10 @@ import trustme
 
 pytest.register_assert_rewrite("support")
 
+from support.credits import Account  # noqa: E402
 from support.provider import Provider  # noqa: E402
-from support.server import PROVIDER_KEY, Server, Store, upstream  # noqa: E402
+from support.server import PROVIDER_KEY, Server, upstream  # noqa: E402
+from support.store import Store  # noqa: E402
 
 # The SDKs under test would otherwise pick up a developer's own keys, base URLs and proxy.
 for variable in list(os.environ):
@@ -78,9 +80,13 @@ def serve(tmp_path, store):
         return server
 
     yield start
-    for server in servers:
-        server.close()
-        print(server.log)
+    try:
+        for server in servers:
+            server.check_books()
+    finally:
+        for server in servers:
+            server.close()
+            print(server.log)
     assert not any("panicked" in server.log for server in servers)
 
 
@@ -94,6 +100,12 @@ def gateway(serve, provider):
 def server(gateway):
     """The server with `provider` as the upstream `acme`, on default settings."""
     return gateway()
+
+
+@pytest.fixture
+def ann(server):
+    """An account that has had no order yet."""
+    return Account(server)
 
 
 @pytest.fixture

@@ -74,6 +74,20 @@ class Client(httpx.Client):
         verdict = {"attempt": 1, "outcome": outcome, "reason": "checked the bill"} | fields
         return self.post(f"/v1/calls/{call_id}/resolve", json=verdict)
 
+    def audit(self) -> dict:
+        return ok(self.post("/v1/audit"))
+
+    def events(self, **filters: str) -> list[dict]:
+        return ok(self.get("/v1/events", params={"limit": 1000, **filters}))["data"]
+
+    def deliveries(self, **filters: str) -> list[dict]:
+        return ok(self.get("/v1/deliveries", params={"limit": 1000, **filters}))["data"]
+
+    def batch(self, requests: list[tuple[str, str, Any]]) -> httpx.Response:
+        """Each request is a method, a path and a body."""
+        listed = [{"method": method, "path": path, "body": body} for method, path, body in requests]
+        return self.post("/v1/batch", json={"requests": listed})
+
     def _purchase(self, key: str | None, path: str, **options: Any) -> httpx.Request:
         if not options.keys() & {"json", "content", "data", "files"}:
             options["json"] = ORDER

@@ -80,7 +80,19 @@ class Drop:
         return False
 
 
-Behaviour = Reply | Stream | Drop
+@dataclass
+class RefuseUpload:
+    """Answers 413 as soon as it has the headers, then neither reads on nor closes."""
+
+    billed: bool = False
+
+    def play(self, connection: socket.socket, request: Request, charge: int) -> bool:
+        connection.sendall(_head(413, charge, {"content-length": "0"}))
+        Gate().pass_through()
+        return False
+
+
+Behaviour = Reply | Stream | Drop | RefuseUpload
 
 
 def refusal(status: int, headers: dict[str, str] | None = None) -> Reply:
@@ -159,8 +171,15 @@ class Provider:
                 connection = cleanup.enter_context(secured)
             self._track(connection)
             reader = cleanup.enter_context(connection.makefile("rb"))
-            while self._answer(connection, _read_request(reader)):
+            while self._answer(connection, self._read_request(reader)):
                 pass
+
+    def _read_request(self, reader: BinaryIO) -> Request:
+        method, target, _version = _read_line(reader).decode().split()
+        headers = http.client.parse_headers(reader)
+        with self._lock:
+            refuses = self._script and isinstance(self._script[0], RefuseUpload)
+        return Request(method, target, headers, b"" if refuses else _read_body(reader, headers))
 
     def _track(self, connection: socket.socket) -> None:
         with self._lock:
@@ -181,18 +200,15 @@ def _head(status: int, charge: int, headers: dict[str, str]) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode()
 
 
-def _read_request(reader: BinaryIO) -> Request:
-    method, target, _version = _read_line(reader).decode().split()
-    headers = http.client.parse_headers(reader)
+def _read_body(reader: BinaryIO, headers: http.client.HTTPMessage) -> bytes:
     if headers["transfer-encoding"] != "chunked":
-        body = _read_exactly(reader, int(headers.get("content-length", 0)))
-        return Request(method, target, headers, body)
+        return _read_exactly(reader, int(headers.get("content-length", 0)))
     chunks = []
     while size := int(_read_line(reader), 16):
         chunks.append(_read_exactly(reader, size))
         _read_line(reader)
     _read_line(reader)
-    return Request(method, target, headers, b"".join(chunks))
+    return b"".join(chunks)
 
 
 def _read_line(reader: BinaryIO) -> bytes:

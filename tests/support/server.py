@@ -7,33 +7,16 @@ import signal
 import socket
 import subprocess
 import threading
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from support.clients import Client, ok
+from support.store import Store
 from support.waiting import PATIENCE_SECONDS, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("ATMOST_BIN", ROOT / "target/debug/atmost")).resolve()
 PROVIDER_KEY = "secret-provider-key"
-
-
-@dataclass
-class Store:
-    data: Path
-    database_url: str | None = None
-
-    @property
-    def flags(self) -> list[str]:
-        database = ["--database-url", self.database_url] if self.database_url else []
-        return ["--data", str(self.data), *database]
-
-    def holds(self, needle: str) -> bool:
-        """Whether the text is anywhere in the data folder, outside the first two key files."""
-        files = [file for file in self.data.rglob("*") if file.is_file() and file.suffix != ".key"]
-        assert files
-        return any(needle.encode() in file.read_bytes() for file in files)
 
 
 def environment(extra: dict[str, str] | None) -> dict[str, str]:
@@ -157,6 +140,12 @@ class Server:
     def peak_memory_bytes(self) -> int:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+
+    def check_books(self) -> None:
+        """Audits whatever credit a test has moved."""
+        is_running = self._process and self._process.poll() is None
+        if is_running and not self.store.is_tampered_with and self.store.has_accounts():
+            assert self.operator.audit()["problems"] == []
 
     def close(self) -> None:
         if self._process:
