@@ -54,6 +54,7 @@ DIFFERENT = {
     "multipart field": (multipart(MODEL, AUDIO), multipart((MODEL[0], "other"), AUDIO)),
     "opaque bytes": (body(b"\x00\x01", "audio/wav"), body(b"\x00\x02", "audio/wav")),
     "content type": (body("a=1", "text/plain"), form("a=1")),
+    "parameter of raw bytes": (body("a", "audio/l16;rate=8000"), body("a", "audio/l16;rate=16000")),
     "path": ({}, {"path": f"{PAID_PATH}/more"}),
     "query": ({"params": {"size": "1"}}, {"params": {"size": "2"}}),
     "method": ({}, {"method": "PUT"}),

@@ -146,3 +146,34 @@ def test_an_upstreams_own_listener_needs_no_prefix_and_shares_its_calls(gateway,
     assert call_id(direct) == call_id(prefixed)
     assert [request.target for request in provider.requests] == ["/v1/buy", "/v1/calls"]
     assert_problem(server.client(None).buy(path=f"http://{address}/v1/buy"), 401, "unauthorized")
+
+
+def test_a_provider_key_quoted_in_an_unrecorded_error_is_not_shown(server, provider):
+    provider.script(Reply({"error": f"{PROVIDER_KEY} is wrong"}, 401, {"x-key": PROVIDER_KEY}))
+
+    reply = server.caller.get(PAID_PATH)
+
+    assert ok(reply, 401)["error"].endswith("* is wrong")
+    assert PROVIDER_KEY not in reply.text + str(reply.headers)
+
+
+@pytest.mark.parametrize("method", ["POST", "GET"])
+def test_the_token_repeated_in_another_header_is_not_forwarded(server, provider, method):
+    headers = {"api-key": server.caller.token, "x-trace": "kept"}
+
+    ok(server.caller.buy(method=method, headers=headers))
+
+    [sent] = provider.requests
+    assert sent.headers["x-trace"] == "kept"
+    assert server.caller.token not in str(sent.headers)
+
+
+def test_a_variable_in_the_url_is_used_and_not_logged(serve, provider):
+    server = serve(upstream(provider.url + "/bot${BOT_TOKEN}"), env={"BOT_TOKEN": "bot-secret"})
+
+    ok(server.caller.buy())
+    server.kill()
+
+    assert provider.requests[0].target == "/botbot-secret/v1/buy"
+    assert "${BOT_TOKEN}" in server.log
+    assert "bot-secret" not in server.log

@@ -3,9 +3,9 @@
 import pytest
 
 from support.clients import assert_problem, call_id, is_replay, ok
-from support.provider import Drop, refusal
+from support.provider import Drop, Reply, refusal
 from support.server import upstream
-from support.waiting import wait_until
+from support.waiting import Gate, wait_until
 
 
 def sdk_attempt(number):
@@ -180,6 +180,22 @@ class TestInferred:
 
         assert ok(server.caller.buy(None)) == {"charge": 1}
         assert ok(server.caller.buy(None)) == {"charge": 2}
+
+    def test_a_paid_answer_is_claimed_before_an_older_failure(self, server, provider):
+        refusing, answering = Gate(), Gate()
+        provider.script(Reply(status=429, billed=False, gate=refusing), Reply(gate=answering))
+        refused = server.caller.start_buying(None)
+        refusing.wait_until_reached()
+        impatient = server.caller.start_buying(None)
+        answering.wait_until_reached()
+        refusing.open()
+        assert refused.reply().status_code == 429
+        impatient.hang_up()
+        answering.open()
+        server.caller.wait_for_call("completed")
+
+        assert ok(server.caller.buy(None, headers=sdk_attempt(1))) == {"charge": 1}
+        assert len(provider.requests) == 2
 
     def test_an_abandoned_call_is_joined_while_it_runs(self, server, provider):
         gate = provider.hold_next_reply()

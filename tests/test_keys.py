@@ -106,9 +106,11 @@ def test_only_an_operator_resolves_erases_and_manages_keys(server, provider, rol
 
 @pytest.mark.parametrize("role", ["approver", "billing"])
 def test_other_roles_cannot_read_answers(server, role):
-    answer = f"/v1/calls/{call_id(server.caller.buy())}/response"
+    call = f"/v1/calls/{call_id(server.caller.buy())}"
+    client = server.new_client(role)
 
-    assert server.new_client(role).get(answer).status_code in (403, 404)
+    for path in ("/v1/calls", call, f"{call}/response", f"{call}/attempts/1/response"):
+        assert_problem(client.get(path), 403, "forbidden")
 
 
 def test_a_key_can_be_limited_to_some_upstreams(serve, provider):

@@ -3,7 +3,7 @@
 import pytest
 
 from support.clients import assert_problem, call_id, is_replay, ok
-from support.provider import Drop, Reply, refusal
+from support.provider import Drop, RefuseUpload, Reply, refusal
 from support.server import upstream
 
 DEFAULT_NOT_RUN = [400, 401, 402, 403, 404, 405, 409, 413, 415, 422, 429]
@@ -173,3 +173,24 @@ class TestBlocked:
 
         assert ok(server.caller.buy("b")) == {"charge": 2}
         assert_problem(server.caller.buy("a"), 424, "ambiguous")
+
+
+def test_a_connection_stuck_in_a_refused_upload_is_not_reused(server, provider):
+    provider.script(RefuseUpload())
+    # More than the socket buffers between the gateway and the provider can absorb.
+    assert server.caller.buy("large", content=b"x" * 20_000_000).status_code == 413
+
+    assert ok(server.caller.buy("small")) == {"charge": 1}
+
+
+def test_endless_refusals_do_not_grow_the_record(server, provider):
+    provider.script(*[refusal(429)] * 25)
+    assert {server.caller.buy().status_code for _ in range(25)} == {429}
+
+    assert ok(server.caller.buy()) == {"charge": 1}
+
+    call = server.operator.only_call()
+    assert [attempt["number"] for attempt in call["attempts"]] == [*range(1, 21), 26]
+    evidence = f"/v1/calls/{call['id']}/attempts/{{}}/response"
+    assert server.operator.get(evidence.format(20)).status_code == 200
+    assert_problem(server.operator.get(evidence.format(21)), 404, "not_found")

@@ -6,9 +6,10 @@ import json
 import pytest
 
 from support.clients import ok
+from support.credits import Account
 from support.provider import Reply, Stream, event, refusal
 from support.sdks import ANSWER, Anthropic, ElevenLabsPython, Gemini, OpenAiPython, SdkError
-from support.server import PROVIDER_KEY
+from support.server import PROVIDER_KEY, route
 from support.waiting import Gate
 
 PRESETS = ["openai", "anthropic", "elevenlabs", "gemini"]
@@ -49,6 +50,21 @@ def test_the_provider_gets_its_own_key_and_no_other(sdk, provider, header, value
 def test_generation_is_repeated_on_purpose_unless_a_key_says_otherwise(sdk, provider):
     assert [sdk.ask(), sdk.ask(), sdk.ask(key="k"), sdk.ask(key="k")] == [ANSWER] * 4
     assert provider.charges == 3
+
+
+@pytest.mark.parametrize(
+    ("setting", "headers"),
+    [('identity = "key"', {}), ('price = "1"', {"atmost-account": "ann"})],
+    ids=["identity", "price"],
+)
+def test_a_route_with_a_rule_is_guarded_over_a_free_one(serve_preset, provider, setting, headers):
+    server = serve_preset("openai", route("/v1/moderations", setting, "openai"))
+    Account(server).fund("10")
+
+    for _ in range(2):
+        ok(server.caller.buy(path="/to/openai/v1/moderations", headers=headers))
+
+    assert provider.charges == 1
 
 
 @pytest.mark.parametrize("preset", PRESETS)

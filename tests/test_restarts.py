@@ -208,3 +208,18 @@ class TestFullDisk:
         server.operator.wait_for_call("completed")
         assert ok(server.caller.buy()) == {"charge": 1}
         assert provider.charges == 1
+
+    def test_a_caller_told_to_repeat_does_not_pay_twice_without_a_key(self, gateway, provider):
+        server = gateway('identity = "inferred"')
+        gate = provider.hold_next_reply()
+        caller = server.caller.start_buying(None)
+        gate.wait_until_reached()
+        server.fill_disk()
+        gate.open()
+        assert_problem(caller.reply(), 503, "store_unavailable")
+
+        server.free_disk()
+
+        # The repeat races the stored answer on purpose.
+        answer = wait_until(lambda: server.caller.buy(None).json().get("charge"), "an answer")
+        assert answer == provider.charges == 1

@@ -39,6 +39,16 @@ def test_an_erased_answer_leaves_no_trace_on_disk(server, provider, repeats):
     assert not server.store.holds("a private answer")
 
 
+def test_an_erased_answer_leaves_the_disk_without_a_restart(server, provider):
+    provider.script(Reply(b"a private answer"))
+    call = call_id(server.caller.buy())
+    assert server.store.holds("a private answer")
+
+    ok(server.operator.delete(f"/v1/calls/{call}/response"))
+
+    wait_until(lambda: not server.store.holds("a private answer"), "the answer to leave the disk")
+
+
 def test_erasure_covers_the_evidence_of_an_ambiguous_call(server, provider):
     provider.script(Reply(b"a private error", status=500))
     call = call_id(server.caller.buy())

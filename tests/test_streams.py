@@ -6,6 +6,7 @@ import pytest
 
 from support.clients import assert_problem, call_id, is_replay, ok
 from support.provider import Reply, Stream, event, refusal
+from support.server import PROVIDER_KEY
 from support.waiting import Gate
 
 ONE, TWO, DONE = event({"text": "one"}), event({"text": "two"}), event("[DONE]")
@@ -137,6 +138,7 @@ UNFINISHED = {
     "cut inside an event": Stream([ONE, TWO[:12]], cut=True),
     "closed cleanly": Stream([ONE]),
     "ending quoted in text": Stream([ONE, event({"text": "data: [DONE] message_stop"})]),
+    "closed inside the ending": Stream([ONE, b'event: message_stop\ndata: {"image":"AA']),
     "ending in a comment": Stream([ONE, b": [DONE]\n\n"]),
     "null at the pointer": Stream([ONE, event({"candidates": [{"finishReason": None}]})]),
 }
@@ -179,6 +181,19 @@ def test_what_did_arrive_is_kept_as_evidence(server, provider):
     evidence = server.operator.get(f"/v1/calls/{call_id(stream)}/attempts/1/response")
 
     assert evidence.content == ONE + TWO
+
+
+def test_a_provider_key_quoted_in_a_broken_stream_is_not_kept(server, provider):
+    provider.script(Stream([ONE, event({"error": f"{PROVIDER_KEY} is over its quota"})]))
+    with server.caller.buy_stream() as stream:
+        stream.read_to_end()
+
+    evidence = server.operator.get(f"/v1/calls/{call_id(stream)}/attempts/1/response")
+
+    for shown in (evidence.text, server.caller.buy().text):
+        assert "over its quota" in shown
+        assert PROVIDER_KEY not in shown
+    assert not server.store.holds(PROVIDER_KEY)
 
 
 def test_a_stream_that_stalls_past_the_timeout_is_ambiguous(gateway, provider):

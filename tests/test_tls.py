@@ -65,3 +65,14 @@ def test_a_crash_during_the_handshake_casts_no_doubt(server, tls_provider):
 
     assert caller.read_until_closed() == b""
     assert ok(server.caller.buy()) == {"charge": 1}
+
+
+def test_connecting_obeys_the_routes_timeout(serve, tls_provider, ca_file):
+    server = serve(upstream(tls_provider.url, f'ca_file = "{ca_file}"\ntimeout = "50ms"'))
+    tls_provider.handshake_gate = Gate()
+
+    # The caller gives up before the ten seconds that connecting may otherwise take.
+    reply = server.caller.buy(timeout=9)
+
+    assert "timed out" in assert_problem(reply, 503, "not_sent")["message"]
+    assert server.caller.only_call()["state"] == "failed"
