@@ -10,6 +10,9 @@ from support.server import BINARY, PROVIDER_KEY, environment, route, run_atmost,
 
 ACME = '[upstreams.acme]\nurl = "http://127.0.0.1:1"\n'
 ROUTE = ACME + "[[upstreams.acme.routes]]\n"
+RATE = 'rates = [{ usage = "/tokens", each = "1" }]'
+HOOK = '[[webhooks]]\nurl = "http://127.0.0.1:1"\n'
+SECRET = f'secret = "whsec_{"A" * 32}"\n'
 
 # The last line of each file is the faulty one. Beside it is what the error must mention.
 BROKEN = {
@@ -30,6 +33,16 @@ BROKEN = {
     "relative path": (ROUTE + 'path = "v1/buy"\n', ["/"]),
     "rest before the end": (ROUTE + 'path = "/{*rest}/buy"\n', ["rest"]),
     "missing ca_file": (ACME + 'ca_file = "missing.pem"\n', ["ca_file"]),
+    "negative price": (ACME + 'price = "-1"\n', ["zero or more"]),
+    "price as a float": (ACME + "price = 0.1\n", ["quotes"]),
+    "overflowing price": (ACME + 'price = "1000000000001"\n', ["at most"]),
+    "usage without a hold": (ACME + f"price = {{ {RATE} }}\n", ["hold"]),
+    "min_hold over hold": (ACME + f"price = {{ hold = 1, min_hold = 2, {RATE} }}\n", ["min_hold"]),
+    "rate of nothing": (ACME + 'price = { rates = [{ each = "1" }] }\n', ["usage", "header"]),
+    "unknown hold rule": (ACME + 'on_ambiguous = { hold = "refund" }\n', ["keep", "release"]),
+    "short secret": (HOOK + 'secret = "whsec_AAAA"\n', ["whsec_", "base64"]),
+    "no secrets": (HOOK + "secret = []\n", ["whsec_"]),
+    "unknown event": (HOOK + SECRET + 'events = ["credits.*"]\n', ["credits.*", "credit.low"]),
 }
 
 
