@@ -5,16 +5,17 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::commands::DataFolder;
 use crate::model::Page;
-use crate::output::{self, Format};
+use crate::output::{self, Format, Table};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bounds silence, not the whole reply: a stored answer can be gigabytes.
@@ -59,7 +60,7 @@ pub struct Paging {
     #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_PAGE.into()))]
     limit: Option<u16>,
     /// Continue from the cursor that the last page ended with
-    #[arg(long, value_name = "CURSOR")]
+    #[arg(long, value_name = "CURSOR", allow_hyphen_values = true)]
     after: Option<String>,
     /// Fetch every page
     #[arg(long, conflicts_with = "limit")]
@@ -76,13 +77,17 @@ impl Paging {
 pub struct Reply<T> {
     pub value: T,
     pub json: String,
+    pub status: StatusCode,
+}
+
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json)
+        .context("cannot understand the reply; check that --url names an atmost server of this version")
 }
 
 impl<T: DeserializeOwned> Reply<T> {
     fn parse(json: String) -> Result<Self> {
-        let value = serde_json::from_str(&json)
-            .context("cannot understand the reply; check that --url names an atmost server of this version")?;
-        Ok(Self { value, json })
+        Ok(Self { value: parse(&json)?, json, status: StatusCode::OK })
     }
 
     /// Prints the API's JSON, or what `describe` makes of it for a person.
@@ -94,6 +99,23 @@ impl<T: DeserializeOwned> Reply<T> {
     }
 }
 
+impl<T: DeserializeOwned> Reply<Page<T>> {
+    /// Prints a list, and how to get the rest of it.
+    pub fn print_page(&self, format: Format, if_empty: &str, table: impl FnOnce(&[T]) -> Table) -> Result<()> {
+        self.print(
+            format,
+            |page| if page.data.is_empty() { if_empty.to_owned() } else { table(&page.data).to_string() },
+        )?;
+        if let (Format::Text, Some(next)) = (format, &self.value.next) {
+            output::note(format_args!(
+                "There are more: add --after {} for the next page, or --all.",
+                output::shell_word(next)
+            ));
+        }
+        Ok(())
+    }
+}
+
 /// An error that the API gave.
 #[derive(Debug, Deserialize, thiserror::Error)]
 #[error("{message} ({code}){}", remedy(code))]
@@ -102,6 +124,19 @@ pub struct Refusal {
     message: String,
     #[serde(skip)]
     pub json: String,
+}
+
+impl Refusal {
+    /// Reads a problem document, if that is what this is.
+    fn from_json(json: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Problem {
+            error: Refusal,
+        }
+
+        let Problem { error } = serde_json::from_str(json).ok()?;
+        Some(Self { json: json.to_owned(), ..error })
+    }
 }
 
 /// The next step, where it is one that only a user of the CLI can take.
@@ -118,7 +153,7 @@ fn remedy(code: &str) -> &'static str {
 pub struct Client {
     http: reqwest::Client,
     url: Url,
-    authorization: HeaderValue,
+    headers: HeaderMap,
 }
 
 impl Client {
@@ -126,19 +161,42 @@ impl Client {
         let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
             .map_err(|_| anyhow!("the key holds characters that no token has; copy it again"))?;
         authorization.set_sensitive(true);
-        Ok(Self { http: http_client(&url)?, url, authorization })
+        Ok(Self { http: http_client(&url)?, url, headers: HeaderMap::from_iter([(AUTHORIZATION, authorization)]) })
+    }
+
+    /// Names the tenant whose accounts are meant, in place of the key's own.
+    pub fn set_tenant(&mut self, tenant: &str) {
+        let encoded = utf8_percent_encode(tenant, NON_ALPHANUMERIC).to_string();
+        self.headers.insert("atmost-tenant", encoded.try_into().expect("percent-encoding leaves only ASCII"));
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Reply<T>> {
-        self.fetch(self.request(Method::GET, path)).await
+        self.query(path, &()).await
+    }
+
+    pub async fn query<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<Reply<T>> {
+        self.fetch(self.request(Method::GET, path)?.query(query)).await
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<Reply<T>> {
-        self.fetch(self.request(Method::POST, path).json(body)).await
+        self.fetch(self.request(Method::POST, path)?.json(body)).await
+    }
+
+    /// A POST whose path says it all.
+    pub async fn act<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Reply<T>> {
+        self.post(path, &serde_json::Map::new()).await
+    }
+
+    pub async fn put<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<Reply<T>> {
+        self.fetch(self.request(Method::PUT, path)?.json(body)).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<Reply<T>> {
+        self.fetch(self.request(Method::PATCH, path)?.json(body)).await
     }
 
     pub async fn delete<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Reply<T>> {
-        self.fetch(self.request(Method::DELETE, path)).await
+        self.fetch(self.request(Method::DELETE, path)?).await
     }
 
     /// Fetches a page of a list, or all of its pages joined into one.
@@ -148,51 +206,97 @@ impl Client {
         filter: &impl Serialize,
         paging: &Paging,
     ) -> Result<Reply<Page<T>>> {
+        let mut data = Vec::<Box<RawValue>>::new();
+        let next = self
+            .each_page(path, filter, paging, |page| {
+                data.extend(page);
+                Ok(())
+            })
+            .await?;
+        Reply::parse(serde_json::to_string(&Page { data, next })?)
+    }
+
+    /// Hands over a list's pages one at a time, and returns the cursor of what is left.
+    pub async fn each_page<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        filter: &impl Serialize,
+        paging: &Paging,
+        mut take: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<Option<String>> {
         let limit = if paging.all { Some(MAX_PAGE) } else { paging.limit };
-        let mut list = Page::<Box<RawValue>> { data: Vec::new(), next: paging.after.clone() };
+        let mut after = paging.after.clone();
         loop {
-            let request = self.request(Method::GET, path).query(filter);
-            let request = request.query(&[("limit", limit)]).query(&[("after", &list.next)]);
-            let page: Page<_> = self.fetch(request).await?.value;
-            list.data.extend(page.data);
-            list.next = page.next;
-            if !paging.all || list.next.is_none() {
-                return Reply::parse(serde_json::to_string(&list)?);
+            let request = self.request(Method::GET, path)?.query(filter);
+            let request = request.query(&[("limit", limit)]).query(&[("after", &after)]);
+            let Page { data, next } = self.fetch(request).await?.value;
+            take(data)?;
+            if !paging.all || next.is_none() {
+                return Ok(next);
             }
+            after = next;
         }
     }
 
     /// Starts to fetch a stored body, which may be too large to hold.
     pub async fn download(&self, path: &[&str]) -> Result<Response> {
-        self.send(self.request(Method::GET, path)).await
+        self.send(self.request(Method::GET, path)?).await
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+    /// Starts long work, and follows its lines of progress up to the one that is its result.
+    pub async fn follow<P: DeserializeOwned, T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        mut on_progress: impl FnMut(P),
+    ) -> Result<Reply<T>> {
+        #[derive(Deserialize)]
+        struct Line<P> {
+            progress: Option<P>,
+        }
+
+        let mut response = self.send(self.request(Method::POST, path)?.header(ACCEPT, "application/x-ndjson")).await?;
+        let mut unread = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.explain(error))? {
+            unread.extend_from_slice(&chunk);
+            while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+                let line = String::from_utf8(unread.drain(..=end).collect())?;
+                match parse::<Line<P>>(&line)?.progress {
+                    Some(progress) => on_progress(progress),
+                    // The status was sent long ago, so a failure comes as a line too.
+                    None => return Refusal::from_json(&line).map_or_else(|| Reply::parse(line), |it| Err(it.into())),
+                }
+            }
+        }
+        bail!("{} ended its reply before the result; look at the server's log, and run the command again", self.url)
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
+        for name in path {
+            // A URL drops these, even when they are percent-encoded, and what is left would name something else.
+            ensure!(!matches!(*name, "" | "." | ".."), "{name:?} cannot be a name in a URL, so nothing was sent");
+            ensure!(!name.contains(char::is_control), "a name has no control characters, but {name:?} does");
+        }
         let mut url = self.url.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
-        self.http.request(method, url).header(AUTHORIZATION, &self.authorization)
+        Ok(self.http.request(method, url).headers(self.headers.clone()))
     }
 
     async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply<T>> {
         let response = self.send(request).await?;
-        Reply::parse(response.text().await.map_err(|error| self.explain(error))?)
+        let status = response.status();
+        Ok(Reply { status, ..Reply::parse(response.text().await.map_err(|error| self.explain(error))?)? })
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        #[derive(Deserialize)]
-        struct Problem {
-            error: Refusal,
-        }
-
         let response = request.send().await.map_err(|error| self.explain(error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let json = response.text().await.map_err(|error| self.explain(error))?;
-        Err(match serde_json::from_str(&json) {
-            Ok(Problem { error }) => Refusal { json, ..error }.into(),
-            Err(_) => anyhow!("{} answered {status}, but not as atmost does; check --url or ATMOST_URL", self.url),
+        Err(match Refusal::from_json(&json) {
+            Some(refusal) => refusal.into(),
+            None => anyhow!("{} answered {status}, but not as atmost does; check --url or ATMOST_URL", self.url),
         })
     }
 

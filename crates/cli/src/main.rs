@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod model;
 mod output;
+mod when;
 
 use std::process::ExitCode;
 
@@ -11,7 +12,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::client::Refusal;
-use crate::commands::{calls, check, completions, demo, keys, resolve, serve};
+use crate::commands::{accounts, audit, calls, check, completions, deliveries, demo, keys, resolve, serve};
 use crate::output::{ClosedPipe, Format};
 
 #[global_allocator]
@@ -42,6 +43,12 @@ enum Command {
     Calls(calls::Args),
     /// End an ambiguous call, or many, by saying what the provider's bill shows
     Resolve(resolve::Args),
+    /// Show balances and statements; grant and refund credit
+    Accounts(accounts::Args),
+    /// List webhook deliveries, and retry them
+    Deliveries(deliveries::Args),
+    /// Rebuild every balance from its history, and list what differs
+    Audit(audit::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -70,6 +77,9 @@ fn run(command: Command, format: Format) -> Result<()> {
         Command::Keys(args) => keys::run(args, format),
         Command::Calls(args) => block_on(calls::run(args, format)),
         Command::Resolve(args) => block_on(resolve::run(args, format)),
+        Command::Accounts(args) => block_on(accounts::run(args, format)),
+        Command::Deliveries(args) => block_on(deliveries::run(args, format)),
+        Command::Audit(args) => block_on(audit::run(args, format)),
         Command::Completions(args) => completions::run(args),
     }
 }

@@ -1,6 +1,7 @@
 //! The API's documents, as far as the commands read them.
 //!
 //! States, roles and outcomes stay strings, so that an older CLI can still show what a newer server says.
+//! So do amounts, which a float would round.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +26,7 @@ pub struct Call {
     pub generation: u64,
     pub subject: Option<String>,
     pub account: Option<String>,
+    pub held: Option<String>,
     pub charged: Option<String>,
     pub created_at: Timestamp,
     pub settled_at: Option<Timestamp>,
@@ -86,10 +88,45 @@ pub struct Key {
     pub revoked_at: Option<Timestamp>,
 }
 
+#[derive(Deserialize)]
+pub struct Account {
+    pub account: String,
+    pub tenant: String,
+    #[serde(flatten)]
+    pub balance: Balance,
+    pub sequence: u64,
+    pub low_balance: Option<String>,
+    pub closed: bool,
+    #[serde(default)]
+    pub lots: Vec<Lot>,
+}
+
+#[derive(Deserialize)]
+pub struct Balance {
+    pub available: String,
+    pub processing: String,
+    pub total: String,
+    pub debt: String,
+}
+
+#[derive(Deserialize)]
+pub struct Lot {
+    pub order: String,
+    pub kind: String,
+    pub priority: i32,
+    pub expires_at: Option<Timestamp>,
+    pub amount: String,
+    pub available: String,
+    pub held: String,
+    pub spent: String,
+    pub expired: String,
+    pub refunded: String,
+}
+
 /// Checks an id's shape while arguments are parsed, so that a mistyped subcommand is not looked up as an id.
-pub fn id_parser(kind: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+pub fn id_parser(prefix: &'static str, list_command: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
     move |text| match text.split_once('_') {
-        Some((prefix, digits)) if prefix == kind && !digits.is_empty() => Ok(text.to_owned()),
-        _ => Err(format!("a {kind}'s id starts with `{kind}_`; `atmost {kind}s` lists them")),
+        Some((start, digits)) if start == prefix && !digits.is_empty() => Ok(text.to_owned()),
+        _ => Err(format!("expected an id that starts with `{prefix}_`; `atmost {list_command}` lists them")),
     }
 }

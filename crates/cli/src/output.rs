@@ -5,8 +5,10 @@
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, IsTerminal, Write};
+use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
+use comfy_table::{CellAlignment, Column, ColumnConstraint};
 use jiff::Timestamp;
 
 /// Whether a command speaks to a person or to a program.
@@ -32,7 +34,12 @@ pub fn write(bytes: &[u8]) -> Result<()> {
 
 /// Prints text and a newline to stdout.
 pub fn print(text: impl Display) -> Result<()> {
-    write((escape(&text.to_string()) + "\n").as_bytes())
+    print_part(&format!("{text}\n"))
+}
+
+/// Prints text to stdout, and adds no newline.
+pub fn print_part(text: &str) -> Result<()> {
+    write(escape(text).as_bytes())
 }
 
 /// Prints a JSON document. JSON may hold some control characters bare; escaping those keeps its meaning.
@@ -75,6 +82,11 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// Escapes a cell, in which a line break would let a value pose as another row.
+fn one_line(text: &str) -> String {
+    escape(text).replace('\n', "\\n").replace('\t', "\\t")
+}
+
 /// Columns aligned with spaces and never wrapped, so that an id can be copied and a row found with `grep`.
 pub struct Table(comfy_table::Table);
 
@@ -93,9 +105,7 @@ impl Table {
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) -> &mut Self {
-        // A line break would let a value pose as another row.
-        let one_line = |text: String| escape(&text).replace('\n', "\\n").replace('\t', "\\t");
-        self.0.add_row(cells.into_iter().map(|cell| one_line(cell.to_string())));
+        self.0.add_row(cells.into_iter().map(|cell| one_line(&cell.to_string())));
         for column in self.0.column_iter_mut() {
             column.set_padding((0, 2));
         }
@@ -112,11 +122,56 @@ impl Table {
             None => self,
         }
     }
+
+    pub fn align_right(&mut self, columns: Range<usize>) {
+        self.columns(columns).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    }
+
+    pub fn hide(&mut self, columns: Range<usize>) {
+        self.columns(columns).for_each(|column| _ = column.set_constraint(ColumnConstraint::Hidden));
+    }
+
+    fn columns(&mut self, columns: Range<usize>) -> impl Iterator<Item = &mut Column> {
+        self.0.column_iter_mut().take(columns.end).skip(columns.start)
+    }
 }
 
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.trim_fmt())
+    }
+}
+
+/// A table too long to hold, printed in parts. Only its last column may hold text that is not ASCII.
+pub struct LongTable<const N: usize> {
+    header: [&'static str; N],
+    right_aligned: Range<usize>,
+    widths: [usize; N],
+}
+
+impl<const N: usize> LongTable<N> {
+    pub fn new(header: [&'static str; N], right_aligned: Range<usize>) -> Self {
+        Self { header, right_aligned, widths: [0; N] }
+    }
+
+    /// Prints rows, under the header if they are the first. A column widens when a later part needs it to.
+    pub fn print(&mut self, rows: &[[String; N]]) -> Result<()> {
+        let header = (self.widths == [0; N]).then(|| self.header.map(str::to_owned));
+        let rows = header.iter().chain(rows);
+        for row in rows.clone() {
+            self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.len().max(*width));
+        }
+        let mut text = String::new();
+        for row in rows {
+            for (column, (cell, width)) in row.iter().zip(self.widths).enumerate() {
+                match column {
+                    last if last == N - 1 => writeln!(text, "{}", one_line(cell)),
+                    _ if self.right_aligned.contains(&column) => write!(text, "{cell:>width$}  "),
+                    _ => write!(text, "{cell:<width$}  "),
+                }?;
+            }
+        }
+        print_part(&text)
     }
 }
 
@@ -127,6 +182,12 @@ pub fn indent(text: impl Display) -> String {
 /// A cell for a value that may be absent. A blank would shift the columns under `awk`.
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// Quotes a user's text for a command that will be pasted into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:@/".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 pub fn shorten(text: &str, max_chars: usize) -> String {
@@ -146,7 +207,11 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub fn count(n: u64, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+    match (n, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{n} {stem}ies"),
+        _ => format!("{n} {noun}s"),
+    }
 }
 
 /// The start of a body as text, or `None` if it is binary.

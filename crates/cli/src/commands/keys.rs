@@ -27,7 +27,7 @@ enum Command {
     Create(NewKey),
     /// Revoke a key at once
     Revoke {
-        #[arg(value_parser = id_parser("key"))]
+        #[arg(value_parser = id_parser("key", "keys"))]
         id: String,
     },
     /// Write a new operator.key into the data folder, for when yours is lost; stop the server first

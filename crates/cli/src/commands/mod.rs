@@ -1,14 +1,28 @@
 //! A module per command, each with its `Args` and a `run`.
 
+pub mod accounts;
+pub mod audit;
 pub mod calls;
 pub mod check;
 pub mod completions;
+pub mod deliveries;
 pub mod demo;
 pub mod keys;
 pub mod resolve;
 pub mod serve;
 
 use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+/// Refuses a mix of a command's forms. clap's own check for this would also refuse `calls --json show ID`.
+fn one_form(command: &str, forms: &str, given: &[bool]) -> Result<()> {
+    ensure!(
+        given.iter().filter(|given| **given).count() <= 1,
+        "give {forms}, not several; `atmost {command} --help` shows each form"
+    );
+    Ok(())
+}
 
 /// The `--config` flag, which `check` must read as `serve` does.
 #[derive(clap::Args)]

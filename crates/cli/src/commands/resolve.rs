@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ArgGroup;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp};
+use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +15,7 @@ use super::calls::show;
 use crate::client::{Client, Connection, Reply};
 use crate::model::{Call, id_parser};
 use crate::output::{self, Format, Table, count, indent, time};
+use crate::when;
 
 /// What fits in the API's 16 MiB once it is in base64.
 const MAX_ANSWER_BYTES: u64 = 12_000_000;
@@ -31,7 +30,7 @@ const SELECTING_MANY: [&str; 4] = ["upstream", "since", "until", "all"];
 )]
 pub struct Args {
     /// The call to end
-    #[arg(value_parser = id_parser("call"), conflicts_with_all = SELECTING_MANY, conflicts_with = "dry_run")]
+    #[arg(value_parser = id_parser("call", "calls"), conflicts_with_all = SELECTING_MANY, conflicts_with = "dry_run")]
     id: Option<String>,
     /// How you know; kept in the call's history
     #[arg(long, value_name = "TEXT")]
@@ -105,11 +104,11 @@ struct Filter {
     #[serde(skip_serializing_if = "Option::is_none")]
     upstream: Option<String>,
     /// Ambiguous calls last sent at or after this time: 2027-01-02T15:04:05Z, 2027-01-02 (UTC), or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, Timestamp::now()))]
+    #[arg(long, value_name = "TIME", value_parser = when::past)]
     #[serde(skip_serializing_if = "Option::is_none")]
     since: Option<Timestamp>,
     /// Ambiguous calls last sent at or before this time
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, Timestamp::now()))]
+    #[arg(long, value_name = "TIME", value_parser = when::past)]
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<Timestamp>,
 }
@@ -170,7 +169,14 @@ pub async fn resolve_one(client: &Client, id: &str, attempt: Option<u32>, decisi
 }
 
 pub fn describe(call: &Call) -> String {
-    format!("{} is now {}.", call.id, show::state(call))
+    let credit = match (&call.account, &call.charged) {
+        (Some(account), Some(charged)) => format!("\nAccount {account} was charged {charged}."),
+        (Some(account), None) if call.held.is_none() => {
+            format!("\nIt holds no credit of account {account}, which was not charged.")
+        }
+        _ => String::new(),
+    };
+    format!("{} is now {}.{credit}", call.id, show::state(call))
 }
 
 async fn resolve_many(client: &Client, bulk: &Bulk, decision: &Decision, format: Format) -> Result<()> {
@@ -217,9 +223,12 @@ impl Matched {
             .field("Upstream", filter.upstream.as_deref().unwrap_or("any"))
             .optional_field("Since", filter.since.map(time))
             .optional_field("Until", filter.until.map(time))
-            .optional_field("Credit held", (self.held != "0").then_some(&self.held))
             .field("Verdict", decision.outcome.name())
-            .field("Afterwards", decision.consequence());
+            .field("Afterwards", decision.consequence())
+            .optional_field(
+                "Credit held",
+                (self.held != "0").then(|| format!("{}, {}", self.held, decision.effect_on_credit())),
+            );
         format!("This would resolve {}.\n{}", count(self.count, "ambiguous call"), indent(table))
     }
 }
@@ -231,6 +240,16 @@ impl Decision {
             (Outcome::BilledLost | Outcome::WrittenOff, true) => "each is bought once more when next requested",
             (Outcome::BilledLost | Outcome::WrittenOff, false) => "each is lost, and none is sent again",
             (Outcome::Completed(_), _) => "callers get the answer given",
+        }
+    }
+
+    fn effect_on_credit(&self) -> &'static str {
+        match (&self.outcome, self.allow_paid_rerun) {
+            (Outcome::NotBilled, _) | (_, true) => "released to the accounts; a call that is sent again holds anew",
+            (Outcome::BilledLost | Outcome::WrittenOff, false) => {
+                "released to the accounts; whatever the provider billed is your cost"
+            }
+            (Outcome::Completed(_), false) => "charged at each call's price",
         }
     }
 }
@@ -286,35 +305,4 @@ fn read_answer(file: &Path) -> Result<Vec<u8>> {
         "the answer is over the API's limit of 12 MB; hand it to the caller yourself, and use --billed-lost"
     );
     Ok(body)
-}
-
-/// Reads a time with its offset, one without (as UTC, like the times we print), or an age.
-fn parse_time(text: &str, now: Timestamp) -> Result<Timestamp, &'static str> {
-    let in_utc = || text.parse::<DateTime>()?.to_zoned_datetime(TimeZone::UTC);
-    let ago = || now.to_zoned_datetime(TimeZone::UTC).checked_sub(text.parse::<Span>()?.abs());
-    text.parse()
-        .or_else(|_| in_utc().or_else(|_| ago()).map(|at| at.timestamp()))
-        .map_err(|_: jiff::Error| "expected a time such as 2027-01-02T15:04:05Z or 2027-01-02, or an age such as 2h")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_is_exact_in_utc_or_an_age() {
-        let now = "2027-01-10T12:00:00Z".parse().unwrap();
-        let cases = [
-            ("2027-01-02T15:04:05+01:00", Some("2027-01-02T14:04:05Z")),
-            ("2027-01-02 15:04", Some("2027-01-02T15:04:00Z")),
-            ("2027-01-02", Some("2027-01-02T00:00:00Z")),
-            ("90m", Some("2027-01-10T10:30:00Z")),
-            ("2 days ago", Some("2027-01-08T12:00:00Z")),
-            ("2", None),
-            ("yesterday", None),
-        ];
-        for (text, expected) in cases {
-            assert_eq!(parse_time(text, now).ok().map(time).as_deref(), expected, "{text}");
-        }
-    }
 }

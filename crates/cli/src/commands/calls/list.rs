@@ -5,8 +5,8 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::client::{Client, Paging};
-use crate::model::{Call, Page};
-use crate::output::{self, Format, Table, or_dash, shorten, time};
+use crate::model::Call;
+use crate::output::{Format, Table, or_dash, shorten, time};
 
 /// Wide enough for a UUID, the usual idempotency key.
 const KEY_CHARS: usize = 36;
@@ -56,20 +56,13 @@ enum State {
 }
 
 pub async fn run(client: &Client, args: &Args, format: Format) -> Result<()> {
-    let reply = client.list(&["calls"], &args.filter, &args.paging).await?;
-    reply.print(format, |page: &Page<Call>| match page.data.as_slice() {
-        [] if *args == Args::default() => "No calls yet.".to_owned(),
-        [] => "No calls match.".to_owned(),
-        calls => table(calls).to_string(),
-    })?;
-    if let (Format::Text, Some(next)) = (format, &reply.value.next) {
-        output::note(format_args!("There are more: add --after {next} for the next page, or --all."));
-    }
-    Ok(())
+    let if_empty = if *args == Args::default() { "No calls yet." } else { "No calls match." };
+    client.list(&["calls"], &args.filter, &args.paging).await?.print_page(format, if_empty, table)
 }
 
 fn table(calls: &[Call]) -> Table {
-    let mut table = Table::new(&["ID", "STATE", "CREATED", "UPSTREAM", "REQUEST", "KEY"]);
+    let mut table =
+        Table::new(&["ID", "STATE", "CREATED", "UPSTREAM", "REQUEST", "KEY", "ACCOUNT", "HELD", "CHARGED", "FLAGS"]);
     for call in calls {
         table.row([
             &call.id,
@@ -78,7 +71,16 @@ fn table(calls: &[Call]) -> Table {
             &call.upstream,
             &format!("{} {}", call.request.method, shorten(&call.request.path, PATH_CHARS)),
             &or_dash(call.key.as_deref().map(|key| shorten(key, KEY_CHARS))),
+            &or_dash(call.account.as_ref()),
+            &or_dash(call.held.as_ref()),
+            &or_dash(call.charged.as_ref()),
+            &or_dash((!call.flags.is_empty()).then(|| call.flags.join(","))),
         ]);
+    }
+    table.align_right(7..9);
+    // Calls without a price would only be trailed by dashes.
+    if calls.iter().all(|call| call.account.is_none() && call.flags.is_empty()) {
+        table.hide(6..10);
     }
     table
 }

@@ -4,9 +4,10 @@ mod list;
 mod response;
 pub mod show;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 
+use super::one_form;
 use crate::client::{Client, Connection};
 use crate::model::{Call, id_parser};
 use crate::output::{self, Format};
@@ -17,7 +18,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// A call to show
-    #[arg(value_parser = id_parser("call"))]
+    #[arg(value_parser = id_parser("call", "calls"))]
     id: Option<String>,
     #[command(flatten)]
     list: list::Args,
@@ -33,14 +34,14 @@ enum Command {
     /// Show a call with its attempts and the decisions about it
     #[command(alias = "get")]
     Show {
-        #[arg(value_parser = id_parser("call"))]
+        #[arg(value_parser = id_parser("call", "calls"))]
         id: String,
     },
     /// Print a call's stored answer, or what did arrive for one attempt
     Response(response::Args),
     /// Erase a call's stored bodies; the call stays, and is not bought again
     Erase {
-        #[arg(value_parser = id_parser("call"))]
+        #[arg(value_parser = id_parser("call", "calls"))]
         id: String,
         /// Do not ask first
         #[arg(long, short)]
@@ -49,12 +50,8 @@ enum Command {
 }
 
 pub async fn run(Args { command, id, list, connection }: Args, format: Format) -> Result<()> {
-    // clap's own check for this would also refuse `calls --json show ID`.
-    let asked_for = [command.is_some(), id.is_some(), list != list::Args::default()];
-    ensure!(
-        asked_for.into_iter().filter(|given| *given).count() <= 1,
-        "give filters, an id or a subcommand, not several; `atmost calls --help` shows each form"
-    );
+    let given = [command.is_some(), id.is_some(), list != list::Args::default()];
+    one_form("calls", "filters, an id or a subcommand", &given)?;
 
     let client = connection.client()?;
     match command.or(id.map(|id| Command::Show { id })).unwrap_or(Command::List(list)) {

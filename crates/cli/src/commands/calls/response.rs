@@ -16,7 +16,7 @@ const CUT_SHORT: &str = "the download was cut short; run the command again";
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_parser = id_parser("call"))]
+    #[arg(value_parser = id_parser("call", "calls"))]
     id: String,
     /// Instead of the answer, what did arrive for this attempt that brought none
     #[arg(long, value_name = "N")]

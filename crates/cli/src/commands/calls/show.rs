@@ -47,18 +47,27 @@ pub fn state(call: &Call) -> String {
     format!("{} ({meaning})", call.state)
 }
 
+fn flags(call: &Call) -> String {
+    let explained = call.flags.iter().map(|flag| match flag.as_str() {
+        "usage_missing" => "usage_missing (the provider reported no usage, so the whole hold was charged)",
+        flag => flag,
+    });
+    explained.collect::<Vec<_>>().join(", ")
+}
+
 fn overview(call: &Call) -> Table {
     let mut table = Table::fields();
     table
         .field("Call", &call.id)
         .field("State", state(call))
-        .optional_field("Flags", (!call.flags.is_empty()).then(|| call.flags.join(", ")))
+        .optional_field("Flags", (!call.flags.is_empty()).then(|| flags(call)))
         .field("Upstream", &call.upstream)
         .field("Tenant", &call.tenant)
         .optional_field("Key", call.key.as_ref())
         .optional_field("Subject", call.subject.as_ref())
         .optional_field("Account", call.account.as_ref())
-        .optional_field("Charged", call.account.as_ref().and(call.charged.as_ref()))
+        .optional_field("Held", call.held.as_ref())
+        .optional_field("Charged", call.charged.as_ref())
         .optional_field("Generation", (call.generation > 0).then_some(call.generation))
         .field("Reference", &call.reference)
         .field("Fingerprint", &call.fingerprint)
