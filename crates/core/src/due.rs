@@ -26,6 +26,10 @@ pub enum Task {
         at: Time,
     },
     Deliver(Text, DeliveryId),
+    /// An async call to this upstream.
+    Send(Text, CallId),
+    /// An ambiguous call to this upstream.
+    Recover(Text, CallId),
     Audit,
 }
 
@@ -34,6 +38,7 @@ pub enum Task {
 pub enum Queue {
     Local,
     Receiver(Text),
+    Upstream(Text),
 }
 
 impl Queue {
@@ -41,6 +46,7 @@ impl Queue {
         match self {
             Self::Local => "local".into(),
             Self::Receiver(name) => format!("receiver {name}"),
+            Self::Upstream(name) => format!("upstream {name}"),
         }
     }
 }
@@ -50,6 +56,7 @@ impl Task {
         match self {
             Self::Erase(_) | Self::Discard(..) | Self::Expire { .. } | Self::Audit => Queue::Local,
             Self::Deliver(receiver, _) => Queue::Receiver(receiver.clone()),
+            Self::Send(upstream, _) | Self::Recover(upstream, _) => Queue::Upstream(upstream.clone()),
         }
     }
 }
@@ -67,6 +74,13 @@ pub(crate) fn schedule(tx: &mut Txn, task: Task, at: Time) {
 
 pub(crate) fn cancel(tx: &mut Txn, task: Task) {
     tx.delete(Name::Due(task));
+}
+
+pub(crate) fn set(tx: &mut Txn, task: Task, at: Option<Time>) {
+    match at {
+        Some(at) => schedule(tx, task, at),
+        None => cancel(tx, task),
+    }
 }
 
 /// Takes a task that has fallen due. Of all the nodes that try, one is told `true`.

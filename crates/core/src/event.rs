@@ -129,11 +129,7 @@ pub(crate) fn raise(tx: &mut Txn, kind: EventType, tenant: Option<&Text>, mut da
 }
 
 fn keep(tx: &mut Txn, delivery: Delivery) -> Arc<Delivery> {
-    let task = Task::Deliver(delivery.receiver.clone(), delivery.id);
-    match delivery.next_at {
-        Some(at) => due::schedule(tx, task, at),
-        None => due::cancel(tx, task),
-    }
+    due::set(tx, Task::Deliver(delivery.receiver.clone(), delivery.id), delivery.next_at);
     tx.put(delivery.id, delivery)
 }
 

@@ -28,6 +28,9 @@ pub enum Role {
 pub enum Right {
     MakeCalls,
     ReadCalls,
+    ReadAnswers,
+    Approve,
+    Depend,
     Spend,
     Bill,
     ReadBalances,
@@ -41,7 +44,10 @@ impl Right {
         use Role::*;
         match self {
             Self::MakeCalls => (&[Caller], true, "making calls needs a caller key"),
-            Self::ReadCalls => (&[Caller, Operator], true, "reading calls needs a caller or operator key"),
+            Self::ReadCalls => (&[Caller, Approver, Operator], true, "calls need a caller, approver or operator key"),
+            Self::ReadAnswers => (&[Caller, Operator], true, "answers need a caller or operator key"),
+            Self::Approve => (&[Approver, Operator], false, "this needs an approver or operator key"),
+            Self::Depend => (&[Caller, Operator], false, "subjects need a caller or operator key"),
             Self::Spend => (&[Caller], false, "holding, spending and restoring credit need a caller key"),
             Self::Bill => (&[Billing, Operator], false, "this needs a billing or operator key"),
             Self::ReadBalances => {
@@ -111,6 +117,12 @@ pub struct Key {
 pub struct Actor {
     pub key: KeyId,
     pub name: Text,
+}
+
+impl std::fmt::Display for Actor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", self.name, self.key)
+    }
 }
 
 impl Key {

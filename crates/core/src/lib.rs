@@ -10,12 +10,14 @@ pub mod due;
 pub mod event;
 pub mod id;
 pub mod key;
+pub mod pause;
 pub mod price;
 pub mod refusal;
 pub mod request;
 pub mod route;
 pub mod row;
 pub mod stream;
+pub mod subject;
 #[cfg(test)]
 mod testing;
 pub mod time;

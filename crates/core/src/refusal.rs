@@ -63,6 +63,13 @@ pub enum Refusal {
          an operator can end the doubt, starting with `atmost calls show {0}`"
     )]
     Blocked(CallId),
+    #[error(
+        "{0} needs approval, and has not been sent; \
+         once someone has run `atmost approve {0}`, repeat the same request"
+    )]
+    ApprovalRequired(CallId),
+    #[error("{call} was denied, and will not be sent: {reason}")]
+    Denied { call: CallId, reason: Text },
     #[error("the provider did not answer this unrecorded request: {0}")]
     Unanswered(String),
     #[error("nothing was sent: {why}; it is safe to repeat the request")]
@@ -106,6 +113,8 @@ impl Refusal {
             Self::Ambiguous { .. } => (424, "ambiguous"),
             Self::Lost(_) => (424, "lost"),
             Self::Blocked(_) => (424, "blocked"),
+            Self::ApprovalRequired(_) => (428, "approval_required"),
+            Self::Denied { .. } => (403, "denied"),
             Self::Unanswered(_) => (502, "unanswered"),
             Self::NotSent { .. } => (503, "not_sent"),
             Self::StoreUnavailable(_) => (503, "store_unavailable"),
@@ -120,6 +129,8 @@ impl Refusal {
             | Self::KeyReused(call)
             | Self::Ambiguous { call, .. }
             | Self::Lost(call)
+            | Self::ApprovalRequired(call)
+            | Self::Denied { call, .. }
             | Self::Blocked(call) => Some(*call),
             Self::NotSent { call, .. } => *call,
             _ => None,

@@ -14,7 +14,9 @@ use crate::{
     event::{Delivery, Event},
     id::{BodyId, CallId, DeliveryId, EventId, KeyId},
     key::Key,
+    pause::Pause,
     route::KnownUpstream,
+    subject::{Dependent, Link, Subject},
 };
 
 /// A type that is stored as one kind of row.
@@ -90,6 +92,10 @@ records! {
     Identity by Digest,
     Call by CallId,
     Chunk by (BodyId, u32),
+    Pause by Text,
+    Subject by (Text, Text),
+    Link by (Text, Text, CallId),
+    Dependent by (Text, Text, Text),
     Account by AccountId,
     Entry by (AccountId, u64),
     Lot by (Text, Text),

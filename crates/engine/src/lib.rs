@@ -130,7 +130,8 @@ impl Engine {
         let admission = if admit.sender.is_some() { self.run(admit).await } else { self.ask(admit).await };
         Ok(match admission? {
             Admission::Send(intent) => Admission::Send(SendPermit::after_commit(intent)),
-            Admission::Sendable => Admission::Sendable,
+            Admission::Sendable { approved } => Admission::Sendable { approved },
+            Admission::Unkept => Admission::Unkept,
             Admission::Existing(call) => Admission::Existing(call),
         })
     }

@@ -51,6 +51,10 @@ pub enum Query {
     Due { queue: Queue, by: Time, limit: u32 },
     /// The due work that some node has claimed.
     Claimed,
+    /// All of one subject's, oldest call first.
+    Links { tenant: Text, subject: Text },
+    /// One tenant's, by subject and name.
+    Dependents { tenant: Text, stale: Option<bool>, after: Option<(Text, Text)>, limit: u32 },
     /// One tenant's, by name.
     Accounts { tenant: Text, after: Option<Text>, limit: u32 },
     /// Oldest first.

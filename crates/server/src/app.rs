@@ -1,7 +1,11 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use atmost_core::Text;
-use atmost_engine::Engine;
+use atmost_core::{
+    Text,
+    call::{Call, Received},
+    price::Meter,
+};
+use atmost_engine::{Engine, Error};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -33,5 +37,23 @@ pub struct App {
 impl App {
     pub fn new_spool(&self) -> Arc<Spool> {
         Arc::new(Spool::new(self.spool_folder.clone()))
+    }
+
+    /// Makes an answer to `call` of bytes that did not come from an attempt, but from an operator or a lookup.
+    pub async fn receive(&self, call: &Call, status: u16, content_type: Text, bytes: &[u8]) -> Result<Received, Error> {
+        let spool = self.new_spool();
+        spool.append(bytes).await.map_err(|error| Error::Unavailable(error.to_string()))?;
+        let mut meter = call.bill.as_ref().map(|bill| Meter::new(&bill.quote));
+        if let Some(meter) = &mut meter {
+            spool.read_usage(meter).await;
+        }
+        Ok(Received {
+            status,
+            headers: vec![("content-type".into(), content_type)],
+            body: self.bodies.stage(self.engine.new_id(), &spool).await?,
+            provider_request_id: None,
+            cost: meter.and_then(|meter| meter.cost()),
+            is_replay: false,
+        })
     }
 }

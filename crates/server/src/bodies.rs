@@ -45,6 +45,14 @@ impl Bodies {
         Ok(Staged { body, last_chunk: spooled_chunk(spool, last).await? })
     }
 
+    pub async fn copy(&self, call: CallId, body: body::Body, into: &Spool) -> Result<(), Refusal> {
+        for number in 0..body.chunks() {
+            let chunk = read_chunk(self.engine.clone(), call, (body.id, number)).await?;
+            into.append(&chunk).await.map_err(|error| Refusal::StoreUnavailable(error.to_string()))?;
+        }
+        Ok(())
+    }
+
     /// A stored body of `call`, to be sent. If it is erased meanwhile, the connection is aborted.
     pub async fn open(&self, call: CallId, body: body::Body) -> Result<Body, Refusal> {
         let engine = self.engine.clone();

@@ -20,7 +20,7 @@ impl Metrics {
 
     pub async fn render(&self, engine: &Engine) -> Result<String, Error> {
         let mut text = String::from("# HELP atmost_calls Calls that have not settled.\n# TYPE atmost_calls gauge\n");
-        for state in [State::Preparing, State::Submitting, State::Ambiguous] {
+        for state in [State::AwaitingApproval, State::Preparing, State::Submitting, State::Ambiguous] {
             let count =
                 engine.reader().count(Query::Calls { filter: CallFilter::in_state(state), after: None, limit: 0 });
             text += &format!("atmost_calls{{state=\"{}\"}} {}\n", state.name(), count.await?);

@@ -3,6 +3,7 @@
 use atmost_core::{
     call::State,
     event::DeliveryState,
+    id::CallId,
     row::{Kind, Name},
 };
 use atmost_engine::store::{CallFilter, Query};
@@ -31,7 +32,11 @@ impl Select {
                     .and("tenant = ?", tenant.as_deref().map(Value::from))
                     .and("upstream = ?", upstream.as_deref().map(Value::from))
                     .and("account = ?", account.as_deref().map(Value::from))
-                    .and("subject = ?", subject.as_deref().map(Value::from))
+                    .and(
+                        "id IN (SELECT call FROM links WHERE id > ?",
+                        subject.as_ref().map(|it| table::joined(&[it.as_bytes(), b""])),
+                    )
+                    .and("id < ?)", subject.as_ref().map(|it| table::joined(&[it.as_bytes(), b"\xFF"])))
                     .and("key = ?", key.as_deref().map(Value::from))
                     .and("id < ?", after.map(|id| Value::Int(id.0)))
             }
@@ -45,6 +50,18 @@ impl Select {
                     Some(table::joined(&[tenant.as_bytes(), after.as_deref().unwrap_or_default().as_bytes()])),
                 )
                 .and("id < ?", Some(table::joined(&[tenant.as_bytes(), b"\xFF"]))),
+            Query::Links { tenant, subject } => {
+                let link =
+                    |call| Some(table::id(&Name::Link((tenant.clone(), subject.clone(), CallId(call)))).into_owned());
+                Self::from(Kind::Link, "id", u32::MAX).and("id >= ?", link(0)).and("id <= ?", link(i64::MAX))
+            }
+            Query::Dependents { tenant, stale, after, limit } => {
+                let (subject, name) = after.clone().unwrap_or_default();
+                Self::from(Kind::Dependent, "id", *limit)
+                    .and("stale = ?", stale.map(|stale| Value::Int(stale.into())))
+                    .and("id > ?", Some(table::id(&Name::Dependent((tenant.clone(), subject, name)))))
+                    .and("id < ?", Some(table::joined(&[tenant.as_bytes(), b"\xFF"])))
+            }
             Query::Entries { account, after, limit } => Self::from(Kind::Entry, "id", *limit)
                 .and("id > ?", Some(table::id(&Name::Entry((account.clone(), *after)))))
                 .and("id < ?", Some(table::id(&Name::Entry((account.clone(), u64::MAX))))),

@@ -3,32 +3,19 @@
 use std::sync::Arc;
 
 use super::{
-    Attempt, Bill, Call, Doubt, Naming, Outcome, Report, Scope, Settle, State, Summary, Terms,
+    Attempt, Bill, Call, Doubt, Kept, Outcome, Recovery, Report, Request, Settle, State, approval, billing,
     identity::{self, Found},
-    lifecycle,
+    lifecycle, load, queued, recovery,
 };
 use crate::{
     Command, Refusal, Stop, Text, Txn,
-    digest::Fingerprint,
-    id::{AttemptId, CallId, KeyId, NodeId},
+    body::Staged,
+    id::{AttemptId, CallId, NodeId},
     key::{self, Right},
-    price::Quote,
-    route::{DEFAULT_WINDOW, IdentityBy, Policy},
+    pause,
     row::Name,
+    subject,
 };
-
-/// A request, reduced to what the rules need.
-pub struct Request {
-    pub caller: KeyId,
-    pub scope: Scope,
-    pub key: Option<Text>,
-    pub subject: Option<Text>,
-    pub naming: Naming,
-    pub fingerprint: Fingerprint,
-    pub summary: Summary,
-    pub policy: Arc<Policy>,
-    pub quote: Option<Quote>,
-}
 
 /// Someone who is ready to send at once.
 #[derive(Clone, Copy)]
@@ -37,15 +24,30 @@ pub struct Sender {
     pub attempt: AttemptId,
 }
 
+/// Why a request is being put forward. Whatever the reason, authority is checked again here, in the intent's commit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aim {
+    /// A caller made it.
+    Caller,
+    /// It is this async call's, whose turn has come.
+    Queued(CallId),
+    /// It is this ambiguous call's, which the provider's idempotency may cover.
+    Resend(CallId),
+}
+
+#[derive(Clone)]
 pub struct Admit {
     pub request: Arc<Request>,
+    pub aim: Aim,
+    /// The request's bytes, for a call that has to keep them.
+    pub kept: Option<Kept<Staged>>,
     /// Without a sender no attempt begins: the reply only says that one could.
     pub sender: Option<Sender>,
 }
 
 /// An attempt that has been decided on. The engine turns it into a permit once it is on disk.
 #[derive(Debug)]
-pub struct Intent(pub(super) Arc<Call>);
+pub struct Intent(Arc<Call>);
 
 impl Intent {
     pub fn into_call(self) -> Arc<Call> {
@@ -56,9 +58,13 @@ impl Intent {
 #[derive(Debug)]
 pub enum Admission<P = Intent> {
     Send(P),
-    /// Ask again with a sender.
-    Sendable,
-    /// An attempt is under way, or has ended in a way that stands.
+    /// Ask again with a sender. If there is an approved request, send that one: it is what the approver saw.
+    Sendable {
+        approved: Option<Arc<Call>>,
+    },
+    /// Ask again with the request's bytes.
+    Unkept,
+    /// Nothing is to be sent now. The call's state says why.
     Existing(Arc<Call>),
 }
 
@@ -67,51 +73,166 @@ impl Command for Admit {
 
     fn names(&self, names: &mut Vec<Name>) {
         let Request { caller, scope, naming, fingerprint, .. } = &*self.request;
-        names.extend([Name::Key(*caller), Name::Doubt(scope.doubt(*fingerprint)), Name::Identity(naming.identity())]);
-        names.extend(scope.account_id().filter(|_| self.sender.is_some()).map(Name::Account));
+        names.extend([Name::Key(*caller), Name::Identity(naming.identity())]);
+        // Most requests that come without a sender are replays, which need no more.
+        if self.sender.is_some() {
+            names.extend([Name::Doubt(scope.doubt(*fingerprint)), Name::Pause(scope.upstream.clone())]);
+            names.extend(scope.account_id().map(Name::Account));
+        }
     }
 
     fn decide(&self, tx: &mut Txn) -> Result<Admission, Stop> {
-        let request = &*self.request;
-        key::authorise(tx, request.caller, Right::MakeCalls)?;
-        let found = identity::find(tx, request.naming, request.fingerprint)?;
-        if let Found::Repeats(call) = &found {
-            match call.state {
-                State::Preparing | State::Failed => {}
-                State::Ambiguous | State::Lost => return Ok(Admission::Existing(call.clone())),
-                State::Submitting | State::Completed => {
-                    identity::set_unclaimed(tx, call, false)?;
-                    return Ok(Admission::Existing(call.clone()));
-                }
-            }
+        key::authorise(tx, self.request.caller, Right::MakeCalls)?;
+        match self.aim {
+            Aim::Caller => self.for_caller(tx),
+            Aim::Queued(id) => match load(tx, id)? {
+                call if queued::is_queued(&call) => self.proceed(tx, Found::Repeats(call)),
+                call => Ok(Admission::Existing(call)),
+            },
+            Aim::Resend(id) => match load(tx, id)? {
+                call if call.state == State::Ambiguous => self.resend(tx, call),
+                call => Ok(Admission::Existing(call)),
+            },
         }
+    }
+}
+
+impl Admit {
+    fn for_caller(&self, tx: &mut Txn) -> Result<Admission, Stop> {
+        let found = identity::find(tx, &self.request)?;
+        let Found::Repeats(call) = &found else { return self.proceed(tx, found) };
+        subject::link(tx, self.request.subject.as_ref(), call)?;
+        match call.state {
+            State::AwaitingApproval | State::Preparing | State::Failed => return self.proceed(tx, found),
+            State::Ambiguous | State::Lost | State::Denied => {}
+            State::Submitting | State::Completed => identity::set_unclaimed(tx, call, false)?,
+        }
+        Ok(Admission::Existing(call.clone()))
+    }
+
+    /// Takes a call that has not run as far as it may go: to an approver, into the queue, or to the provider.
+    fn proceed(&self, tx: &mut Txn, found: Found) -> Result<Admission, Stop> {
+        let request = &*self.request;
+        let existing = if let Found::Repeats(call) = &found { Some(call.clone()) } else { None };
+        let is_gated = request.needs_approval || existing.as_ref().is_some_and(|call| call.approval.is_some());
+        let lapse =
+            existing.as_ref().filter(|_| is_gated).map(|call| approval::lapse(tx, call, request)).transpose()?;
+        let is_approved = lapse == Some(None);
+        let next = match self.aim {
+            _ if is_gated && !is_approved => State::AwaitingApproval,
+            Aim::Caller if request.is_async => State::Preparing,
+            _ => State::Submitting,
+        };
+        if let Some(call) = existing.clone().filter(|call| call.state == next && self.changes_nothing(call)) {
+            return Ok(Admission::Existing(call));
+        }
+
+        tx.need([Name::Doubt(request.scope.doubt(request.fingerprint)), Name::Pause(request.scope.upstream.clone())])?;
         let doubt = tx.get::<Doubt>(request.scope.doubt(request.fingerprint))?;
         if let Some(twin) = doubt.and_then(|doubt| doubt.calls.first().copied()) {
             return Err(Refusal::Blocked(twin).into());
         }
-        let Some(sender) = self.sender else { return Ok(Admission::Sendable) };
+        if next == State::Submitting {
+            pause::pass(tx, &request.scope.upstream, self.sender.is_some())?;
+        }
+        let keeps = self.aim == Aim::Caller && !is_approved && (is_gated || request.may_be_kept());
+        if keeps && self.kept.is_none() {
+            return Ok(Admission::Unkept);
+        }
+        if next == State::Submitting && self.sender.is_none() {
+            return Ok(Admission::Sendable { approved: existing.filter(|_| is_approved) });
+        }
+
+        let mut call = self.take_up(tx, found, keeps)?;
+        match self.sender.filter(|_| next == State::Submitting) {
+            Some(sender) => {
+                call.recovery = request.policy.recovery.as_ref().map(|rule| Recovery::new(rule, request.target()));
+                return self.begin(tx, call, sender);
+            }
+            // Credit is held only when the call is sent, but a caller who has none should hear so now.
+            None if next == State::Preparing => billing::check_credit(tx, &call)?,
+            None => approval::ask(tx, &mut call, request, lapse.flatten()),
+        }
+        Ok(Admission::Existing(lifecycle::enter(tx, call, next)?))
+    }
+
+    /// Whether a call that is already waiting would wait for just the same after this request.
+    fn changes_nothing(&self, call: &Call) -> bool {
+        let is_as_asked = call.state != State::AwaitingApproval || approval::binds(call, &self.request);
+        is_as_asked && (!self.request.is_async || call.is_queued)
+    }
+
+    /// The call, new or not, under this request's terms.
+    fn take_up(&self, tx: &mut Txn, found: Found, keeps: bool) -> Result<Call, Stop> {
+        let request = &*self.request;
         let mut call = match found {
             Found::Repeats(call) => {
                 identity::set_unclaimed(tx, &call, false)?;
-                Call { terms: request.terms(), abandoned: false, ..Arc::unwrap_or_clone(call) }
+                Arc::unwrap_or_clone(call)
             }
             Found::New { ordinal } => {
-                let call = request.new_call(tx, ordinal);
+                let call = Call { ordinal, ..self.new_call(tx) };
                 identity::point_at(tx, &call)?;
+                subject::link(tx, request.subject.as_ref(), &call)?;
                 call
             }
+            Found::Reopened(reopened) => {
+                let call = self.new_call(tx);
+                reopened.replace(tx, call)
+            }
         };
+        if self.aim == Aim::Caller {
+            (call.terms, call.abandoned) = (request.terms(), false);
+            call.is_queued |= request.is_async;
+        }
         call.bill = request.quote.clone().map(Bill::new);
+        if let Some(kept) = self.kept.as_ref().filter(|_| keeps) {
+            call.request.replace(kept.attach(tx)).inspect(|replaced| replaced.body.discard(tx));
+        }
+        call.request.iter_mut().for_each(|kept| kept.caller = request.caller);
+        Ok(call)
+    }
+
+    fn new_call(&self, tx: &mut Txn) -> Call {
+        let (request, id) = (&*self.request, tx.new_id());
+        tx.reserve(Name::Call(id));
+        if let Some(subject) = &request.subject {
+            tx.reserve(Name::Link((request.scope.tenant.clone(), subject.clone(), id)));
+        }
+        Call {
+            key: request.key.clone(),
+            subject: request.subject.clone(),
+            terms: request.terms(),
+            summary: request.summary.clone(),
+            ..Call::new(id, request.scope.clone(), request.naming.identity(), request.fingerprint, tx.now())
+        }
+    }
+
+    /// This may be the first time that the call really runs, so it needs all the authority that a first attempt does.
+    fn resend(&self, tx: &mut Txn, call: Arc<Call>) -> Result<Admission, Stop> {
+        recovery::check_resend(&call, &self.request, tx.now())?;
+        if self.request.needs_approval || call.approval.is_some() {
+            approval::lapse(tx, &call, &self.request)?.map_or(Ok(()), |why| Err(Refusal::WrongState(why.into())))?;
+        }
+        pause::pass_resend(tx, &call.scope.upstream)?;
+        match self.sender {
+            Some(sender) => self.begin(tx, Arc::unwrap_or_clone(call), sender),
+            None => Ok(Admission::Sendable { approved: None }),
+        }
+    }
+
+    fn begin(&self, tx: &mut Txn, mut call: Call, sender: Sender) -> Result<Admission, Stop> {
         let number = call.last_attempt_number() + 1;
         forget_repeated_refusal(tx, &mut call);
         call.attempts.push(Attempt {
             id: sender.attempt,
             number,
-            caller: request.caller,
+            is_resend: matches!(self.aim, Aim::Resend(_)),
+            caller: self.request.caller,
             node: sender.node,
             reference: call.reference(),
             started_at: tx.now(),
-            deadline: tx.now() + request.policy.timeout,
+            deadline: tx.now() + self.request.policy.timeout,
             end: None,
         });
         Ok(Admission::Send(Intent(lifecycle::enter(tx, call, State::Submitting)?)))
@@ -148,33 +269,7 @@ impl Command for AdmitUnreachable {
                 Settle::new(&call, attempt, Report::Unsent(self.why.clone())).decide(tx)
             }
             (Admission::Existing(call), _) => Ok(call),
-            (Admission::Send(_) | Admission::Sendable, _) => Err(Refusal::not_sent(&self.why).into()),
-        }
-    }
-}
-
-impl Request {
-    fn terms(&self) -> Terms {
-        let Policy { identity, retain, block_twins, release_in_doubt, .. } = &*self.policy;
-        let inferred = matches!(self.naming, Naming::Inferred { .. });
-        let window = match identity.by {
-            // The window bounds the guess. A key needs none, and must not expire with it.
-            IdentityBy::Inferred => inferred.then(|| identity.window.unwrap_or(DEFAULT_WINDOW)),
-            _ => identity.window,
-        };
-        Terms { window, retain: *retain, inferred, allows_twins: !block_twins, releases_in_doubt: *release_in_doubt }
-    }
-
-    fn new_call(&self, tx: &mut Txn, ordinal: u32) -> Call {
-        let id: CallId = tx.new_id();
-        tx.reserve(Name::Call(id));
-        Call {
-            key: self.key.clone(),
-            subject: self.subject.clone(),
-            ordinal,
-            terms: self.terms(),
-            summary: self.summary.clone(),
-            ..Call::new(id, self.scope.clone(), self.naming.identity(), self.fingerprint, tx.now())
+            _ => Err(Refusal::not_sent(&self.why).into()),
         }
     }
 }

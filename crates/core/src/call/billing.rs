@@ -56,6 +56,12 @@ impl Call {
     }
 }
 
+/// Refuses a call whose account could not hold its price now.
+pub(super) fn check_credit(tx: &mut Txn, call: &Call) -> Result<(), Stop> {
+    let priced = call.scope.account_id().zip(call.bill.as_ref());
+    priced.map_or(Ok(()), |(account, bill)| credit::check_for_call(tx, &account, bill.quote.min_hold))
+}
+
 /// Brings a call's credit into line with the state that it has just entered.
 pub(super) fn follow(tx: &mut Txn, call: &mut Call) -> Result<(), Stop> {
     let (Some(account), Some(bill)) = (call.scope.account_id(), &mut call.bill) else { return Ok(()) };
@@ -68,14 +74,14 @@ pub(super) fn follow(tx: &mut Txn, call: &mut Call) -> Result<(), Stop> {
         State::Ambiguous if !call.terms.releases_in_doubt => {}
         State::Completed => {
             let cost = bill.metered.take().or_else(|| Meter::new(&bill.quote).cost());
-            let charged = cost.unwrap_or(bill.hold);
+            let charged = cost.unwrap_or(if bill.hold.is_zero() { bill.quote.hold } else { bill.hold });
             credit::capture_for_call(tx, &account, call.id, charged)?;
             (bill.is_held, bill.charged) = (false, Some(charged));
             if cost.is_none() {
                 call.flag(Flag::UsageMissing);
             }
         }
-        State::Preparing | State::Failed | State::Ambiguous | State::Lost => {
+        State::AwaitingApproval | State::Denied | State::Preparing | State::Failed | State::Ambiguous | State::Lost => {
             if std::mem::take(&mut bill.is_held) {
                 credit::release_for_call(tx, &account, call.id)?;
             }

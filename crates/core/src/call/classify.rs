@@ -1,7 +1,10 @@
 //! What a response proves about whether the provider ran the call.
 
 use super::Outcome;
-use crate::{route::Policy, stream::EventScanner};
+use crate::{
+    route::{Policy, RecoveryRule},
+    stream::EventScanner,
+};
 
 /// How far the body of a response got.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +35,8 @@ pub fn classify(policy: &Policy, status: u16, body: Arrival) -> Outcome {
         (Arrival::Whole, 200..=299 | 303) => Outcome::Answered,
         // These ask for the same request somewhere else, so it did not run here.
         (Arrival::Whole, 307 | 308) => Outcome::NotRun,
+        // An idempotent provider says this while it is still running the same reference.
+        (Arrival::Whole, 409) if matches!(policy.recovery, Some(RecoveryRule::Idempotent { .. })) => Outcome::Unknown,
         (Arrival::Whole, _) if policy.not_run.contains(&status) => Outcome::NotRun,
         (Arrival::Whole, _) => Outcome::Unknown,
     }

@@ -75,6 +75,7 @@ impl Command for EraseExpired {
 fn erase(tx: &mut Txn, stored: Arc<Call>, actor: Option<Actor>, reason: &str) -> Arc<Call> {
     let mut call = Call::clone(&stored);
     call.summary.details.clear();
+    call.request.take().inspect(|kept| kept.body.discard(tx));
     let mut answers = Vec::from_iter(&mut call.answer);
     for end in call.attempts.iter_mut().flat_map(|attempt| &mut attempt.end) {
         if let Some(evidence) = &mut end.evidence {

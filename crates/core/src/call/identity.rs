@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, State, load};
+use super::{Call, Request, State, load};
 use crate::{
     Command, Refusal, Stop, Text, Txn,
     digest::{Digest, Fingerprint, Hasher},
@@ -13,6 +13,7 @@ use crate::{
     request::{self, Fields, path::Path},
     route::IdentityBy,
     row::Name,
+    subject::{self, Reopened},
 };
 
 /// Bounds the row. Past it the oldest is forgotten, and a retry of that call finds the latest instead.
@@ -106,9 +107,11 @@ pub struct Doubt {
 pub(super) enum Found {
     Repeats(Arc<Call>),
     New { ordinal: u32 },
+    Reopened(Reopened),
 }
 
-pub(super) fn find(tx: &Txn, naming: Naming, fingerprint: Fingerprint) -> Result<Found, Stop> {
+pub(super) fn find(tx: &Txn, request: &Request) -> Result<Found, Stop> {
+    let naming = request.naming;
     let Some(identity) = tx.get::<Identity>(naming.identity())? else { return Ok(Found::New { ordinal: 0 }) };
     tx.need(identity.unclaimed.iter().chain([&identity.latest]).copied().map(Name::Call))?;
     let latest = load(tx, identity.latest)?;
@@ -118,7 +121,8 @@ pub(super) fn find(tx: &Txn, naming: Naming, fingerprint: Fingerprint) -> Result
         unclaimed.retain(|call| {
             // A caller who was told of the doubt, and asks afresh, is not retrying.
             let was_told = matches!(call.state, State::Ambiguous | State::Lost) && !call.abandoned;
-            !call.has_expired(tx.now()) && (!was_told || (marked_as_retry && call.id == latest.id))
+            let is_anothers = call.lineage.is_some() && call.subject != request.subject;
+            !call.has_expired(tx.now()) && !is_anothers && (!was_told || (marked_as_retry && call.id == latest.id))
         });
         // What is already paid for is handed out before anything is sent again.
         let rank = |call: &Arc<Call>| match call.state {
@@ -130,12 +134,18 @@ pub(super) fn find(tx: &Txn, naming: Naming, fingerprint: Fingerprint) -> Result
             return Ok(Found::Repeats(call));
         }
     }
+    let call = match subject::follow(tx, request.subject.as_ref(), latest)? {
+        Ok(call) => call,
+        Err(reopened) => return Ok(Found::Reopened(reopened)),
+    };
     match naming {
-        _ if latest.has_expired(tx.now()) => Ok(new),
+        _ if call.has_expired(tx.now()) => Ok(new),
         Naming::Inferred { marked_as_retry: false, .. } => Ok(new),
-        _ if latest.fingerprint == fingerprint => Ok(Found::Repeats(latest)),
-        Naming::Fields(_) if latest.state == State::Failed => Ok(new),
-        _ => Err(Refusal::KeyReused(latest.id).into()),
+        _ if call.fingerprint == request.fingerprint => Ok(Found::Repeats(call)),
+        Naming::Fields(_) if call.state == State::Failed => {
+            Ok(Reopened::in_place_of(call).map_or(new, Found::Reopened))
+        }
+        _ => Err(Refusal::KeyReused(call.id).into()),
     }
 }
 

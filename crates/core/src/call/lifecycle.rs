@@ -4,34 +4,54 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Call, State, billing, identity};
+use super::{Act, Call, State, billing, identity, queued, recovery};
 use crate::{
     Stop, Txn,
     due::{self, Task},
     event::{self, EventType},
+    subject,
 };
 
 /// Moves a call to a state, stores it, and brings along whatever depends on its state.
 pub(super) fn enter(tx: &mut Txn, mut call: Call, state: State) -> Result<Arc<Call>, Stop> {
     use State::*;
-    let was_blocking = is_blocking(&call);
-    call.state = state;
+    let before = std::mem::replace(&mut call.state, state);
     let (is_settled, awaits_retry) = match state {
-        Preparing | Ambiguous => (false, true),
+        AwaitingApproval | Preparing | Ambiguous => (false, true),
         Submitting => (false, false),
         Completed => (true, false),
-        Failed | Lost => (true, true),
+        Denied | Failed | Lost => (true, true),
     };
     call.settled_at = is_settled.then(|| tx.now());
     billing::follow(tx, &mut call)?;
-    if state == Ambiguous {
-        announce(tx, &call, EventType::CallAmbiguous);
+    queued::follow(tx, &mut call);
+    recovery::follow(tx, &mut call, before);
+
+    let is_resend = call.attempts.last().is_some_and(|attempt| attempt.is_resend);
+    let is_blocking = (state == Ambiguous || (state == Submitting && is_resend)) && !call.terms.allows_twins;
+    if std::mem::replace(&mut call.is_blocking, is_blocking) != is_blocking {
+        identity::set_blocking(tx, &call, is_blocking)?;
     }
-    if is_blocking(&call) != was_blocking {
-        identity::set_blocking(tx, &call, !was_blocking)?;
-    }
-    if awaits_retry {
+    if awaits_retry && !call.terms.is_async {
         identity::set_unclaimed(tx, &call, true)?;
+    }
+
+    // An ending is announced where no caller is sure to be waiting for it.
+    let is_unattended = call.terms.is_async || is_resend || before != Submitting;
+    let is_resolved = before == Ambiguous
+        && call
+            .decisions
+            .last()
+            .is_some_and(|it| matches!(it.act, Act::Resolved(_)) && it.attempt == call.last_attempt_number());
+    match state {
+        AwaitingApproval => announce(tx, &call, EventType::CallApprovalRequired),
+        Completed if is_unattended && !is_resolved => announce(tx, &call, EventType::CallCompleted),
+        Failed if is_unattended && !is_resolved => announce(tx, &call, EventType::CallFailed),
+        Denied if call.terms.is_async => announce(tx, &call, EventType::CallFailed),
+        _ => {}
+    }
+    if state == Completed {
+        subject::count_completed(tx, &call)?;
     }
     Ok(keep(tx, call))
 }
@@ -53,13 +73,9 @@ pub(super) fn announce(tx: &mut Txn, call: &Call, kind: EventType) {
         "key": call.key,
         "subject": call.subject,
         "account": call.scope.account,
-        "generation": call.generation,
+        "generation": call.generation(),
         "attempt": call.last_attempt_number(),
         "flags": call.flags,
     });
     event::raise(tx, kind, Some(&call.scope.tenant), data);
-}
-
-fn is_blocking(call: &Call) -> bool {
-    call.state == State::Ambiguous && !call.terms.allows_twins
 }

@@ -4,11 +4,15 @@
 //! operator end the doubt. Each changes state through [`lifecycle::enter`], which keeps all that follows in step.
 
 mod admit;
+mod approval;
 mod billing;
 mod classify;
 mod erase;
 mod identity;
 mod lifecycle;
+mod queued;
+pub mod recovery;
+mod request;
 mod resolve;
 mod settle;
 #[cfg(test)]
@@ -20,11 +24,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
-    admit::{Admission, Admit, AdmitUnreachable, Intent, Request, Sender},
+    admit::{Admission, Admit, AdmitUnreachable, Aim, Intent, Sender},
+    approval::{Approval, Approve, Deny},
     billing::Bill,
     classify::{Arrival, classify},
     erase::{Erase, EraseExpired},
     identity::{Doubt, Identity, Naming, NoteDelivery, Scope},
+    queued::Defer,
+    recovery::Recovery,
+    request::{Destination, Kept, Request},
     resolve::{Resolution, Resolve},
     settle::{Received, Report, Settle, orphaned},
 };
@@ -34,12 +42,15 @@ use crate::{
     digest::{Digest, Fingerprint, Hasher},
     id::{AttemptId, CallId, KeyId, NodeId},
     is_default,
-    key::{Actor, Key},
+    key::{Actor, Key, Role},
+    subject::{Generation, Lineage},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    AwaitingApproval,
+    Denied,
     /// Accepted and not sent, so always safe to resume.
     Preparing,
     Submitting,
@@ -54,6 +65,8 @@ pub enum State {
 impl State {
     pub fn name(self) -> &'static str {
         match self {
+            Self::AwaitingApproval => "awaiting_approval",
+            Self::Denied => "denied",
             Self::Preparing => "preparing",
             Self::Submitting => "submitting",
             Self::Completed => "completed",
@@ -79,7 +92,10 @@ pub struct Call {
     #[serde(default, skip_serializing_if = "is_default")]
     pub ordinal: u32,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub generation: u32,
+    pub lineage: Option<Lineage>,
+    /// It named no subject and was repurchased, so its id serves as one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_own_subject: bool,
     /// How often an operator has asked the provider to treat the call as new.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reruns: u32,
@@ -87,6 +103,18 @@ pub struct Call {
     pub terms: Terms,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bill: Option<Bill>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<Approval>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recovery: Option<Recovery>,
+    /// atmost is to send it as soon as it may.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_queued: bool,
+    /// It is in a [`Doubt`], holding back its twins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_blocking: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Option<Kept>,
     pub summary: Summary,
     pub created_at: Time,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -118,6 +146,9 @@ pub struct Terms {
     pub allows_twins: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub releases_in_doubt: bool,
+    /// No caller waits for it, so events tell how it ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_async: bool,
 }
 
 /// Enough of a request to recognise it on a bill. It holds no query and no header, where credentials may be.
@@ -136,6 +167,9 @@ pub struct Attempt {
     pub id: AttemptId,
     /// From 1.
     pub number: u32,
+    /// Made by recovery, under the reference of an attempt that is in doubt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_resend: bool,
     pub caller: KeyId,
     pub node: NodeId,
     pub reference: Reference,
@@ -152,6 +186,9 @@ pub struct Ending {
     /// Concluded from the sender's silence, so the sender's own report may still replace it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub presumed: bool,
+    /// The provider said that this is its stored reply to an earlier request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_replay: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub detail: Text,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -203,6 +240,14 @@ pub struct Decision {
 pub enum Act {
     Resolved(Resolution),
     AllowedPaidRerun,
+    AskedForApproval,
+    Approved,
+    Denied,
+    /// An async call lost what it needs to be sent.
+    NotSent,
+    FoundByLookup,
+    FoundAbsent,
+    StoppedRecovering,
     Erased,
 }
 
@@ -240,7 +285,13 @@ impl Call {
             identity,
             fingerprint,
             ordinal: 0,
-            generation: 0,
+            lineage: None,
+            is_own_subject: false,
+            approval: None,
+            recovery: None,
+            is_queued: false,
+            is_blocking: false,
+            request: None,
             reruns: 0,
             terms: Terms::default(),
             bill: None,
@@ -258,11 +309,18 @@ impl Call {
     /// Derived rather than random, so that the provider's idempotency still covers a call that a restore forgot.
     pub fn reference(&self) -> Reference {
         let hasher = Hasher::new("reference").field(self.identity).field(self.fingerprint);
-        Reference(hasher.number(self.ordinal).number(self.generation).number(self.reruns).finish())
+        // Two subjects that share a call each buy their own first repurchase of it.
+        let hasher = hasher.field(self.lineage.as_ref().map_or("", |lineage| &lineage.subject));
+        Reference(hasher.number(self.ordinal).number(self.generation().number()).number(self.reruns).finish())
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.lineage.as_ref().map(|lineage| lineage.generation).unwrap_or_default()
     }
 
     pub fn is_visible_to(&self, key: &Key) -> bool {
         key.sees(&self.scope.tenant, self.scope.account.as_ref())
+            && (key.grant.role != Role::Approver || self.approval.is_some())
     }
 
     pub fn last_attempt_number(&self) -> u32 {
@@ -279,6 +337,11 @@ impl Call {
         match self.state {
             State::Completed => {
                 self.answer.as_ref().filter(|answer| answer.body.is_some()).ok_or(Refusal::ResultErased(self.id))
+            }
+            State::AwaitingApproval => Err(Refusal::ApprovalRequired(self.id)),
+            State::Denied => {
+                let denial = self.decisions.iter().rfind(|decision| decision.act == Act::Denied);
+                Err(Refusal::Denied { call: self.id, reason: denial.map(|it| it.reason.clone()).unwrap_or_default() })
             }
             State::Preparing | State::Submitting => Err(Refusal::InFlight(self.id)),
             State::Failed => Err(Refusal::NotSent { why: detail().into(), call: Some(self.id) }),
@@ -303,6 +366,6 @@ impl Call {
     }
 }
 
-fn load(tx: &Txn, id: CallId) -> Result<Arc<Call>, Stop> {
+pub(crate) fn load(tx: &Txn, id: CallId) -> Result<Arc<Call>, Stop> {
     Ok(tx.get::<Call>(id)?.ok_or_else(|| Refusal::not_found("call", id))?)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Act, Call, Received, State, lifecycle, load};
+use super::{Act, Call, Outcome, Received, State, lifecycle, load};
 use crate::{
     Command, Refusal, Stop, Text, Txn,
     event::EventType,
@@ -109,7 +109,9 @@ impl Command for Resolve {
             call.take_answer(Some(response.attach(tx)), response.cost);
         }
         // Under the old reference, a provider with its own idempotency would only repeat what it said before.
-        let provider_answered = call.last_ending().is_some_and(|end| end.status.is_some());
+        let mut under_reference = call.attempts.iter().filter(|attempt| attempt.reference == stored.reference());
+        let provider_answered = under_reference
+            .any(|it| it.end.as_ref().is_some_and(|end| end.outcome == Outcome::Unknown && end.status.is_some()));
         if self.allow_paid_rerun || (self.resolution == Resolution::NotBilled && provider_answered) {
             call.reruns += 1;
         }

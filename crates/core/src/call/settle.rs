@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Act, Answer, Call, Ending, Flag, Outcome, Scope, State, identity, lifecycle, load};
+use super::{Act, Answer, Attempt, Call, Ending, Flag, Outcome, Scope, State, identity, lifecycle, load};
 use crate::{
     Command, Period, Refusal, Stop, Text, Time, Txn,
     body::Staged,
     credit::Amount,
     event::EventType,
     id::{AttemptId, CallId, NodeId},
+    pause,
     row::Name,
 };
 
@@ -24,6 +25,8 @@ pub struct Received {
     pub provider_request_id: Option<Text>,
     /// What a [`Meter`](crate::price::Meter) made of it, for a priced call.
     pub cost: Option<Amount>,
+    /// The provider marked it as its stored reply to an earlier request.
+    pub is_replay: bool,
 }
 
 impl Received {
@@ -36,6 +39,23 @@ impl Call {
     pub(super) fn take_answer(&mut self, answer: Option<Answer>, cost: Option<Amount>) {
         self.answer = answer;
         self.bill.iter_mut().for_each(|bill| bill.metered = cost);
+    }
+
+    /// Flags an answer to attempt `number` that contradicts a judgement, or that is not the first.
+    pub(super) fn note_surprises(&mut self, number: u32) {
+        let judges = |act| matches!(act, Act::Resolved(_) | Act::FoundAbsent);
+        if self.decisions.iter().any(|decision| decision.attempt == number && judges(decision.act)) {
+            self.flag(Flag::AnsweredAfterResolution);
+        }
+        // An idempotent provider answers every re-send, and runs only one.
+        let this = self.attempts.iter().find(|attempt| attempt.number == number);
+        let is_one_run = |other: &Attempt| {
+            this.is_some_and(|this| this.reference == other.reference && (this.is_resend || other.is_resend))
+        };
+        let was_answered = |other: &Attempt| other.end.as_ref().is_some_and(|end| end.outcome == Outcome::Answered);
+        if self.attempts.iter().any(|other| was_answered(other) && !is_one_run(other)) {
+            self.flag(Flag::RanTwice);
+        }
     }
 }
 
@@ -61,6 +81,8 @@ pub struct Settle {
     pub report: Report,
     /// No caller is left to take the outcome.
     pub abandoned: bool,
+    /// The upstream's setting.
+    pub pause_after: u32,
     /// Never changes, so it can name the call's account before the call is loaded.
     scope: Scope,
 }
@@ -69,7 +91,7 @@ impl Command for Settle {
     type Output = Arc<Call>;
 
     fn names(&self, names: &mut Vec<Name>) {
-        names.push(Name::Call(self.call));
+        names.extend([Name::Call(self.call), Name::Pause(self.scope.upstream.clone())]);
         names.extend(self.scope.hold_names(self.call));
     }
 
@@ -83,33 +105,42 @@ impl Command for Settle {
         }
         let mut call = Arc::unwrap_or_clone(stored);
         let mut end = self.ending(tx);
-        let next = next_state(call.state, end.outcome, index + 1 == call.attempts.len());
-        let is_late_answer = end.outcome == Outcome::Answered && call.attempts[index].end.is_some();
+        let Attempt { number, is_resend, .. } = call.attempts[index];
+        // A refusal of a later attempt says nothing of an earlier one, unless the provider says it is that one's reply.
+        let proves =
+            if is_resend && end.outcome == Outcome::NotRun && !end.is_replay { Outcome::Unknown } else { end.outcome };
+        let next = next_state(call.state, proves, index + 1 == call.attempts.len());
+        let flags = call.flags.len();
         if end.outcome == Outcome::Answered {
-            note_surprises(&mut call, index);
+            call.note_surprises(number);
         }
         if let (Some(State::Completed), Report::Response { received, .. }) = (next, &self.report) {
             call.take_answer(end.evidence.take(), received.cost);
+        }
+        let is_from_provider = matches!(self.report, Report::Silence(_) | Report::Response { .. });
+        if is_from_provider && (!is_resend || end.outcome == Outcome::Answered) {
+            pause::count(tx, &call.scope.upstream, end.outcome, self.pause_after)?;
         }
         call.abandoned |= presumed || self.abandoned;
         if self.abandoned {
             identity::set_unclaimed(tx, &call, true)?;
         }
         call.attempts[index].end = Some(end);
-        let call = match next {
-            Some(state) => lifecycle::enter(tx, call, state)?,
-            None => lifecycle::keep(tx, call),
-        };
-        if is_late_answer || call.flags.contains(&Flag::RanTwice) {
-            lifecycle::announce(tx, &call, EventType::CallCompleted);
+        match next {
+            Some(state) => lifecycle::enter(tx, call, state),
+            None => {
+                if call.flags.len() > flags {
+                    lifecycle::announce(tx, &call, EventType::CallCompleted);
+                }
+                Ok(lifecycle::keep(tx, call))
+            }
         }
-        Ok(call)
     }
 }
 
 impl Settle {
     pub fn new(call: &Call, attempt: AttemptId, report: Report) -> Self {
-        Self { call: call.id, attempt, report, abandoned: false, scope: call.scope.clone() }
+        Self { call: call.id, attempt, report, abandoned: false, pause_after: 0, scope: call.scope.clone() }
     }
 
     fn ending(&self, tx: &mut Txn) -> Ending {
@@ -122,6 +153,7 @@ impl Settle {
             at: tx.now(),
             outcome,
             presumed: matches!(self.report, Report::Presumed(_)),
+            is_replay: received.is_some_and(|received| received.is_replay),
             detail: detail.clone(),
             status: received.map(|received| received.status),
             provider_request_id: received.and_then(|received| received.provider_request_id.clone()),
@@ -136,21 +168,11 @@ pub(super) fn next_state(state: State, outcome: Outcome, is_latest: bool) -> Opt
     match (state, outcome) {
         (Completed, _) => None,
         // An answer is evidence however late it comes, so it overrules whatever was decided meanwhile.
-        (Preparing | Submitting | Failed | Ambiguous | Lost, Answered) => Some(Completed),
+        (AwaitingApproval | Denied | Preparing | Submitting | Failed | Ambiguous | Lost, Answered) => Some(Completed),
         (_, NotRun | Unknown) if !is_latest => None,
         (Submitting | Ambiguous, NotRun) => Some(Failed),
         (Submitting, Unknown) => Some(Ambiguous),
-        (Ambiguous, Unknown) | (Preparing | Failed | Lost, NotRun | Unknown) => None,
-    }
-}
-
-fn note_surprises(call: &mut Call, index: usize) {
-    let number = call.attempts[index].number;
-    if call.decisions.iter().any(|decision| decision.attempt == number && matches!(decision.act, Act::Resolved(_))) {
-        call.flag(Flag::AnsweredAfterResolution);
-    }
-    if call.attempts.iter().flat_map(|attempt| &attempt.end).any(|end| end.outcome == Outcome::Answered) {
-        call.flag(Flag::RanTwice);
+        (Ambiguous, Unknown) | (AwaitingApproval | Denied | Preparing | Failed | Lost, NotRun | Unknown) => None,
     }
 }
 

@@ -3,8 +3,10 @@ use bytes::Bytes;
 use super::{settle::next_state, *};
 use crate::{
     body::{Chunk, Staged},
+    event::{Event, EventType},
     key::{Authority, RevokeKey},
-    route::{IdentityBy, Policy},
+    route::{IdentityBy, Policy, RecoveryRule},
+    subject::{Link, PreviewRepurchase, Repurchase},
     testing::World,
 };
 
@@ -23,6 +25,9 @@ pub fn keyed(world: &World, key: &str, content: &str) -> Request {
         summary: Summary::default(),
         policy: Arc::new(Policy::default()),
         quote: None,
+        destination: Arc::new(Destination { shown_url: "https://acme.example".into(), digest: Digest([0; 16]) }),
+        needs_approval: false,
+        is_async: false,
     }
 }
 
@@ -35,7 +40,7 @@ fn inferred(world: &World, marked_as_retry: bool) -> Request {
 
 pub fn response(outcome: Outcome, status: u16) -> Report {
     let body = Staged { body: Body { id: i64::from(status).into(), bytes: 2 }, last_chunk: Bytes::from_static(b"{}") };
-    let received = Received { status, headers: vec![], body, provider_request_id: None, cost: None };
+    let received = Received { status, headers: vec![], body, provider_request_id: None, cost: None, is_replay: false };
     Report::Response { outcome, detail: Text::default(), received }
 }
 
@@ -49,8 +54,17 @@ pub fn silence() -> Report {
 
 impl World {
     pub fn admit(&mut self, request: Request) -> Result<Admission, Refusal> {
+        self.admit_for(Aim::Caller, request)
+    }
+
+    pub fn admit_for(&mut self, aim: Aim, request: Request) -> Result<Admission, Refusal> {
         let sender = Some(Sender { node: NodeId(1), attempt: self.context.ids.next(self.now) });
-        self.run(Admit { request: Arc::new(request), sender })
+        let body = Staged {
+            body: Body { id: self.context.ids.next(self.now), bytes: 1 },
+            last_chunk: Bytes::from_static(b"1"),
+        };
+        let kept = Some(Kept { caller: request.caller, path_and_query: "/".into(), headers: vec![], body });
+        self.run(Admit { request: Arc::new(request), aim, kept, sender })
     }
 
     #[track_caller]
@@ -208,4 +222,101 @@ fn nothing_is_sent_for_a_revoked_key() {
     let mut world = World::new();
     world.run(RevokeKey { by: Authority::Host, key: world.caller }).unwrap();
     assert_eq!(world.admit(keyed(&world, "a", "x")).unwrap_err(), Refusal::Unauthorized);
+}
+
+fn recovering(world: &World, rule: RecoveryRule) -> Request {
+    Request { policy: Arc::new(Policy { recovery: Some(rule), ..Policy::default() }), ..keyed(world, "a", "x") }
+}
+
+fn events(world: &World) -> Vec<EventType> {
+    world.all::<Event>().iter().map(|event| event.kind).collect()
+}
+
+#[test]
+fn a_resend_needs_the_same_target_and_time_to_spare_and_its_refusal_proves_nothing() {
+    let mut world = World::new();
+    let request = |world: &World| recovering(world, RecoveryRule::Idempotent { window: Period::hours(24) });
+    let call = world.send(request(&world));
+    world.settle(&call, silence());
+    assert_eq!(events(&world), [], "the first try comes before the alarm");
+
+    let elsewhere = Arc::new(Destination { shown_url: Text::default(), digest: Digest([9; 16]) });
+    assert!(world.admit_for(Aim::Resend(call.id), Request { destination: elsewhere, ..request(&world) }).is_err());
+    let Ok(Admission::Send(resend)) = world.admit_for(Aim::Resend(call.id), request(&world)) else { panic!() };
+    assert_eq!(world.admit(keyed(&world, "twin", "x")).unwrap_err(), Refusal::Blocked(call.id));
+    let refused = world.settle(&resend.into_call(), response(Outcome::NotRun, 401));
+    assert_eq!((refused.state, refused.attempts[1].reference), (State::Ambiguous, call.reference()));
+    assert_eq!(events(&world), [EventType::CallAmbiguous]);
+
+    world.wait(Period::hours(22));
+    assert!(world.admit_for(Aim::Resend(call.id), request(&world)).is_err());
+}
+
+#[test]
+fn an_empty_lookup_waits_out_a_silent_senders_deadline() {
+    let mut world = World::new();
+    let absent_after = Some(Period::minutes(5));
+    let call =
+        world.send(recovering(&world, RecoveryRule::Lookup { path: "/".into(), result: "".into(), absent_after }));
+    world.run(orphaned(&call, world.now, |_| false).unwrap()).unwrap();
+    for (minutes, state) in [(19, State::Ambiguous), (1, State::Failed)] {
+        world.wait(Period::minutes(minutes));
+        let finding = recovery::Finding::Nothing { asked_at: world.now, absent_after };
+        assert_eq!(world.run(recovery::Recover { call: call.id, attempt: 1, finding }).unwrap().state, state);
+    }
+}
+
+#[test]
+fn a_lookups_value_is_taken_as_it_was_written() {
+    assert_eq!(recovery::found_at(r#"{"data":[{"id":1.50}]}"#, "/data/0").unwrap(), Some(r#"{"id":1.50}"#));
+    for (reply, pointer) in [(r#"{"data":[]}"#, "/data/0"), (r#"{"data":null}"#, "/data"), ("[ ]", "")] {
+        assert_eq!(recovery::found_at(reply, pointer).unwrap(), None);
+    }
+}
+
+#[test]
+fn an_approval_lapses_and_its_token_with_it() {
+    let mut world = World::new();
+    let approver = world.key("approver", Role::Approver);
+    let request = |world: &World| Request { needs_approval: true, ..keyed(world, "a", "x") };
+    let approve = |call: &Call| Approve {
+        by: approver,
+        call: call.id,
+        confirm: call.approval.as_ref().unwrap().confirm(call.id).to_string().into(),
+    };
+    let first = world.existing(request(&world));
+    assert_eq!(world.run(approve(&first)).unwrap().state, State::Preparing);
+    world.wait(Period::hours(24));
+    let second = world.existing(request(&world));
+    assert_eq!(world.run(approve(&first)).unwrap_err(), Refusal::StalePreview);
+    world.run(approve(&second)).unwrap();
+    world.run(RevokeKey { by: Authority::Host, key: approver }).unwrap();
+    let third = world.existing(request(&world));
+    world.run(Approve { by: world.operator, ..approve(&third) }).unwrap();
+    world.send(request(&world));
+}
+
+#[test]
+fn a_repurchase_reaches_only_its_own_subject_and_only_once() {
+    let mut world = World::new();
+    let about = |world: &World, subject: &str| Request { subject: Some(subject.into()), ..keyed(world, "chunk", "x") };
+    let first = world.send(about(&world, "one"));
+    world.settle(&first, answer());
+    world.existing(about(&world, "two"));
+    assert_eq!(world.all::<Link>().len(), 2);
+
+    let by = world.operator;
+    let preview = || PreviewRepurchase { by, tenant: "default".into(), subject: "two".into(), linked: vec![first.id] };
+    let confirm = world.run(preview()).unwrap().confirm;
+    for is_new in [true, false] {
+        let repurchase = Repurchase { preview: preview(), confirm: confirm.clone(), reason: "better model".into() };
+        assert_eq!(world.run(repurchase).unwrap().1, is_new);
+    }
+    assert_eq!(world.existing(about(&world, "one")).id, first.id);
+    assert_eq!(world.existing(keyed(&world, "chunk", "x")).id, first.id);
+    let second = world.send(about(&world, "two"));
+    assert!(second.generation().number() == 1 && second.reference() != first.reference());
+    world.settle(&second, answer());
+    assert_eq!(world.existing(about(&world, "two")).id, second.id);
+    assert_eq!(events(&world), [EventType::SubjectRepurchased, EventType::SubjectSuperseded]);
 }

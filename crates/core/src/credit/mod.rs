@@ -17,7 +17,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::spend::{capture_for_call, hold_for_call, release_for_call};
+pub(crate) use self::spend::{capture_for_call, check_for_call, hold_for_call, release_for_call};
 pub use self::{
     amount::Amount,
     lot::{Lot, LotKind, LotTerms, Move},

@@ -218,11 +218,7 @@ impl Command for Expire {
         hold.as_ref().map(|hold| book.users_hold(hold)).transpose()?;
         book.close()?;
         let task = Task::Expire { account: account.clone(), hold: hold.clone(), at: *at };
-        if *at <= tx.now() {
-            due::cancel(tx, task)
-        } else {
-            due::schedule(tx, task, *at)
-        }
+        due::set(tx, task, (tx.now() < *at).then_some(*at));
         Ok(())
     }
 }

@@ -121,6 +121,17 @@ impl Book<'_> {
         Ok((is_unknown || balance.available < amount || !balance.debt.is_zero()).then_some(balance))
     }
 
+    /// A call's refusal does not stick: nothing was sent, and the same request may come again.
+    fn require_for_call(&self, needed: Amount) -> Result<(), Refusal> {
+        let refuse = |balance| Refusal::InsufficientCredit {
+            account: self.account.id.name.clone(),
+            balance,
+            needed,
+            sticks: false,
+        };
+        self.short_of(needed)?.map(refuse).map_or(Ok(()), Err)
+    }
+
     fn hold(&mut self, mut hold: Spend) -> Result<Arc<Spend>, Stop> {
         hold.slices = self.take(hold.amount, |change, held| Move { held, ..change })?;
         hold.state = SpendState::Held;
@@ -226,6 +237,12 @@ impl Book<'_> {
     }
 }
 
+pub(crate) fn check_for_call(tx: &mut Txn, account: &AccountId, least: Amount) -> Result<(), Stop> {
+    let book = Book::open(tx, account)?;
+    book.require_for_call(least)?;
+    book.close().map(drop)
+}
+
 /// Holds `most` for a call, or all that is available if that is at least `least`. Returns what it held.
 pub(crate) fn hold_for_call(
     tx: &mut Txn,
@@ -235,10 +252,7 @@ pub(crate) fn hold_for_call(
     most: Amount,
 ) -> Result<Amount, Stop> {
     let mut book = Book::open(tx, account)?;
-    if let Some(balance) = book.short_of(least)? {
-        let account = account.name.clone();
-        return Err(Refusal::InsufficientCredit { account, balance, needed: least, sticks: false }.into());
-    }
+    book.require_for_call(least)?;
     let amount = most.min(book.account.balance().available);
     book.hold(Spend::new(SpendId::Call(call), amount, true))?;
     book.close().map(|_| amount)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::known::{KnownUpstream, RecordUpstreams};
 use crate::{
     Period, Refusal, Text,
-    price::Price,
+    price::{Price, Quote},
     request::{
         self, Fields,
         path::{Path, Pattern},
@@ -54,6 +54,8 @@ pub struct Policy {
     pub block_twins: bool,
     pub release_in_doubt: bool,
     pub price: Option<Price>,
+    pub approval: Option<ApprovalRule>,
+    pub recovery: Option<RecoveryRule>,
     pub stream_end: Vec<Text>,
     pub stream_error: String,
     pub live: bool,
@@ -76,6 +78,8 @@ impl Default for Policy {
             block_twins: true,
             release_in_doubt: false,
             price: None,
+            approval: None,
+            recovery: None,
             stream_end: Vec::new(),
             stream_error: "event: error\ndata: {\"error\":{error}}\n\n".into(),
             live: false,
@@ -85,10 +89,46 @@ impl Default for Policy {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct ApprovalRule {
+    /// How long an approval lasts once it is given.
+    pub expires: Period,
+    /// A field, and the most that it may be without approval. Without one, every call needs approval.
+    pub above: Option<(Text, Decimal)>,
+}
+
+impl ApprovalRule {
+    pub const DEFAULT_EXPIRY: Period = Period::hours(24);
+}
+
+#[derive(Clone, Debug)]
+pub enum RecoveryRule {
+    /// The provider runs a reference once, and remembers it this long.
+    Idempotent { window: Period },
+    /// The provider can be asked about a reference. `path` has `{reference}` in it, and `result` is a JSON pointer.
+    Lookup { path: Text, result: Text, absent_after: Option<Period> },
+}
+
 impl Policy {
+    pub fn quote(&self, fields: &Fields) -> Result<Option<Quote>, Refusal> {
+        self.price.as_ref().map(|price| price.quote(fields)).transpose()
+    }
+
+    /// An absent field needs approval too: the provider may read it as "all".
+    pub fn needs_approval(&self, fields: &Fields) -> Result<bool, Refusal> {
+        match &self.approval {
+            None => Ok(false),
+            Some(ApprovalRule { above: None, .. }) => Ok(true),
+            Some(ApprovalRule { above: Some((pointer, most)), .. }) => {
+                Ok(fields.quantity(pointer)?.is_none_or(|it| it > *most))
+            }
+        }
+    }
+
     fn pointers(&self) -> impl Iterator<Item = &Text> {
         let identity = if let IdentityBy::Fields(fields) = &self.identity.by { fields.as_slice() } else { &[] };
-        identity.iter().chain(&self.summary).chain(self.price.iter().flat_map(Price::pointers))
+        let threshold = self.approval.iter().flat_map(|rule| &rule.above).map(|(pointer, _)| pointer);
+        identity.iter().chain(&self.summary).chain(threshold).chain(self.price.iter().flat_map(Price::pointers))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use atmost_core::{
     Text, Time,
-    call::{Act, Answer, Attempt, Call, Decision, Flag, Outcome, State, Summary},
+    call::{Act, Answer, Approval, Attempt, Call, Decision, Flag, Outcome, State, Summary},
 };
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -30,6 +30,9 @@ pub struct CallView {
     settled_at: Option<String>,
     request: RequestSummary,
     response: Option<ResponseSummary>,
+    approval: Option<ApprovalView>,
+    /// When recovery will next try to end the doubt, if it will.
+    next_recovery_at: Option<String>,
     erased: bool,
     flags: Vec<Flag>,
     attempts: Vec<AttemptView>,
@@ -45,6 +48,26 @@ pub struct RequestSummary {
     details: BTreeMap<String, String>,
 }
 
+/// What an approval covers. The payload itself is at the call's `/request`.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Approval)]
+struct ApprovalView {
+    confirm: String,
+    /// The method and path.
+    action: String,
+    /// The whole URL.
+    target: String,
+    headers: Vec<(String, String)>,
+    /// The payload's fingerprint.
+    payload: String,
+    /// The most credit that the call will hold.
+    price_limit: Option<String>,
+    valid_for: String,
+    approver: Option<String>,
+    approved_at: Option<String>,
+    expires_at: Option<String>,
+}
+
 #[derive(Serialize, ToSchema)]
 struct ResponseSummary {
     status: u16,
@@ -56,6 +79,8 @@ struct ResponseSummary {
 #[schema(as = Attempt)]
 struct AttemptView {
     number: u32,
+    /// Made by recovery, under the reference of the attempt in doubt.
+    resend: bool,
     reference: String,
     started_at: String,
     ended_at: Option<String>,
@@ -86,7 +111,7 @@ pub fn view(call: &Call) -> CallView {
         key: text(&call.key),
         fingerprint: call.fingerprint.to_string(),
         reference: call.reference().to_string(),
-        generation: call.generation,
+        generation: call.generation().number(),
         subject: text(&call.subject),
         account: text(&call.scope.account),
         held: call.held().map(|held| held.to_string()),
@@ -95,6 +120,8 @@ pub fn view(call: &Call) -> CallView {
         settled_at: call.settled_at.map(|at| at.to_string()),
         request: request(&call.summary),
         response: call.answer.as_ref().and_then(response),
+        approval: call.approval.as_ref().map(|it| approval(call, it)),
+        next_recovery_at: call.recovery.as_ref().and_then(|recovery| Some(recovery.next_at?.to_string())),
         erased: call.is_erased(),
         flags: call.flags.clone(),
         attempts: call.attempts.iter().map(attempt).collect(),
@@ -109,6 +136,23 @@ pub fn request(summary: &Summary) -> RequestSummary {
         content_type: summary.content_type.to_string(),
         bytes: summary.bytes,
         details: summary.details.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+    }
+}
+
+fn approval(call: &Call, approval: &Approval) -> ApprovalView {
+    let Summary { method, path, .. } = &call.summary;
+    let headers = call.request.iter().flat_map(|kept| &kept.headers);
+    ApprovalView {
+        confirm: approval.confirm(call.id).to_string(),
+        action: format!("{method} {path}"),
+        target: format!("{}{}", approval.url, call.request.as_ref().map_or(path, |kept| &kept.path_and_query)),
+        headers: headers.map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+        payload: call.fingerprint.to_string(),
+        price_limit: call.bill.as_ref().map(|bill| bill.quote.hold.to_string()),
+        valid_for: approval.valid_for.to_string(),
+        approver: approval.granted.as_ref().map(|(actor, _)| actor.to_string()),
+        approved_at: approval.granted.as_ref().map(|(_, at)| at.to_string()),
+        expires_at: approval.expires_at().map(|at| at.to_string()),
     }
 }
 
@@ -137,6 +181,7 @@ fn attempt(attempt: &Attempt) -> AttemptView {
     let end = attempt.end.as_ref();
     AttemptView {
         number: attempt.number,
+        resend: attempt.is_resend,
         reference: attempt.reference.to_string(),
         started_at: attempt.started_at.to_string(),
         ended_at: end.map(|end| end.at.to_string()),
@@ -164,15 +209,16 @@ fn history(call: &Call) -> Vec<HistoryEntry> {
         let event = match act {
             Act::Resolved(resolution) => resolution.name(),
             Act::AllowedPaidRerun => "paid_rerun_allowed",
+            Act::AskedForApproval => "approval_requested",
+            Act::Approved => "approved",
+            Act::Denied => "denied",
+            Act::NotSent => "not_sent",
+            Act::FoundByLookup => "found_by_lookup",
+            Act::FoundAbsent => "found_absent",
+            Act::StoppedRecovering => "recovery_stopped",
             Act::Erased => "erased",
         };
-        add(
-            *at,
-            event,
-            actor.as_ref().map(|actor| format!("{} ({})", actor.name, actor.key)),
-            non_empty(reason),
-            *attempt,
-        );
+        add(*at, event, actor.as_ref().map(ToString::to_string), non_empty(reason), *attempt);
     }
     entries.sort_by_key(|(at, _)| *at);
     entries.into_iter().map(|(_, entry)| entry).collect()

@@ -2,9 +2,10 @@ use std::sync::Arc;
 
 use atmost_core::{
     Refusal, Text,
+    body::Body,
     call::{self, Answer, Call, Erase},
     id::CallId,
-    key::{Key, Right},
+    key::{Key, Right, Role},
 };
 use atmost_engine::store::{self, CallFilter};
 use axum::{
@@ -70,7 +71,7 @@ async fn list_calls(
     let limit = Limit::new(list.limit)?;
     let name = |what, text: Option<String>| text.map(|text| atmost_core::name(what, &text)).transpose();
     let filter = CallFilter {
-        state: list.state,
+        state: list.state.or((key.grant.role == Role::Approver).then_some(call::State::AwaitingApproval)),
         tenant: name("tenant", list.tenant)?.or(key.only_tenant().cloned()),
         upstream: name("upstream", list.upstream)?,
         subject: name("subject", list.subject)?,
@@ -89,11 +90,15 @@ async fn get_call(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<S
     Ok(Json(view(&*find(&app, &key, &id).await?)))
 }
 
-/// A summary of the request.
+/// The body of the request, where it was kept for approval, async sending or recovery. Otherwise its summary, as JSON,
+/// with `Atmost-Kept: false`.
 #[utoipa::path(get, path = "/v1/calls/{id}/request", params(("id" = String, Path)), responses((status = 200, description = "The request", content_type = "*/*")))]
 async fn get_request(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Response> {
     let call = find(&app, &key, &id).await?;
-    Ok(Json(call_view::request(&call.summary)).into_response())
+    match &call.request {
+        Some(kept) => download(&app, call.id, &kept.headers, kept.body).await,
+        None => Ok(([("atmost-kept", "false")], Json(call_view::request(&call.summary))).into_response()),
+    }
 }
 
 /// The bytes of a call's stored answer. `Atmost-Status` has the provider's status.
@@ -101,7 +106,7 @@ async fn get_request(State(app): State<Arc<App>>, Live(key): Live, Path(id): Pat
 async fn get_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): Path<String>) -> Reply<Response> {
     let call = find(&app, &key, &id).await?;
     let missing = || Refusal::not_found("answer (what did arrive is under attempts/N/response) to the call", id);
-    download(&app, call.id, call.answer.as_ref().ok_or_else(missing)?).await
+    download_answer(&app, &key, call.id, call.answer.as_ref().ok_or_else(missing)?).await
 }
 
 /// What arrived for an attempt that gave no answer, such as an error or the start of a stream.
@@ -117,7 +122,13 @@ async fn get_attempt_response(
         .iter()
         .find(|attempt| attempt.number == number)
         .and_then(|attempt| attempt.end.as_ref()?.evidence.as_ref());
-    download(&app, call.id, evidence.ok_or_else(|| Refusal::not_found("response kept for the attempt", number))?).await
+    download_answer(
+        &app,
+        &key,
+        call.id,
+        evidence.ok_or_else(|| Refusal::not_found("response kept for the attempt", number))?,
+    )
+    .await
 }
 
 /// Erases a call's stored bodies. The call is still never bought again.
@@ -126,17 +137,22 @@ async fn erase_response(State(app): State<Arc<App>>, Live(key): Live, Path(id): 
     Ok(Json(view(&*app.engine.run(Erase { by: key.id, call: id.parse()?, with_account: false }).await?)))
 }
 
-async fn download(app: &App, call: CallId, answer: &Answer) -> Reply<Response> {
-    let body = answer.body.ok_or(Refusal::ResultErased(call))?;
+async fn download_answer(app: &App, key: &Key, call: CallId, answer: &Answer) -> Reply<Response> {
+    key.require(Right::ReadAnswers)?;
+    let mut response = download(app, call, &answer.headers, answer.body.ok_or(Refusal::ResultErased(call))?).await?;
+    response.headers_mut().insert("atmost-status", answer.status.into());
+    Ok(response)
+}
+
+async fn download(app: &App, call: CallId, stored: &[(Text, Text)], body: Body) -> Reply<Response> {
     let mut response = Response::new(app.bodies.open(call, body).await?);
     let headers = response.headers_mut();
     for name in [header::CONTENT_TYPE, header::CONTENT_ENCODING] {
-        let value = answer.header(name.as_str()).map(Text::as_str).and_then(|value| value.parse().ok());
+        let value = stored.iter().find(|(stored, _)| stored == name.as_str()).and_then(|(_, value)| value.parse().ok());
         headers.extend(value.map(|value: HeaderValue| (name, value)));
     }
     headers.insert(header::CONTENT_LENGTH, body.bytes.into());
-    headers.insert("atmost-status", answer.status.into());
-    // A provider's bytes must never run as a page of this origin.
+    // Stored bytes must never run as a page of this origin.
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox; default-src 'none'"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)

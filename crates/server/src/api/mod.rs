@@ -1,6 +1,7 @@
 //! The HTTP API. A handler reads a request, submits a command or a query, and shows the result; it holds no rules.
 
 mod accounts;
+mod approvals;
 mod audit;
 mod call_view;
 mod calls;
@@ -9,6 +10,8 @@ mod extract;
 mod keys;
 mod page;
 mod resolve;
+mod subjects;
+mod upstreams;
 
 use std::sync::Arc;
 
@@ -24,8 +27,8 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub use self::events::EventView;
 use self::extract::Live;
+pub use self::{call_view::view as call_view, events::EventView};
 use crate::{app::App, problem::Problem};
 
 type Routes = OpenApiRouter<Arc<App>>;
@@ -45,6 +48,9 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(accounts::routes())
         .merge(audit::routes())
         .merge(events::routes())
+        .merge(approvals::routes())
+        .merge(subjects::routes())
+        .merge(upstreams::routes())
         .merge(keys::routes())
         .merge(calls::routes())
         .merge(resolve::routes())

@@ -16,6 +16,12 @@ pub struct Page<T> {
     next: Option<String>,
 }
 
+impl<T> Page<T> {
+    pub fn whole(data: Vec<T>) -> Self {
+        Self { data, next: None }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Limit(u32);
 

@@ -7,7 +7,6 @@ use atmost_core::{
     digest::Hasher,
     id::CallId,
     key::Right,
-    price::Meter,
 };
 use atmost_engine::{Error, store::CallFilter};
 use axum::{Json, extract::State};
@@ -72,15 +71,7 @@ impl GivenResponse {
         let content_type = self.content_type.as_deref();
         let content_type =
             content_type.unwrap_or(if is_json { "application/json" } else { "application/octet-stream" });
-        let headers = vec![("content-type".into(), atmost_core::name("content_type", content_type)?)];
-        let spool = app.new_spool();
-        spool.append(&bytes).await.map_err(|error| Refusal::StoreUnavailable(error.to_string()))?;
-        let body = app.bodies.stage(app.engine.new_id(), &spool).await?;
-        let mut meter = call.bill.as_ref().map(|bill| Meter::new(&bill.quote));
-        if let Some(meter) = &mut meter {
-            spool.read_usage(meter).await;
-        }
-        Ok(Received { status, headers, body, provider_request_id: None, cost: meter.and_then(|meter| meter.cost()) })
+        Ok(app.receive(call, status, atmost_core::name("content_type", content_type)?, &bytes).await?)
     }
 }
 

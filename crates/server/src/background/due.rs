@@ -7,24 +7,27 @@ use atmost_core::{
     call::EraseExpired,
     credit::Expire,
     due::{Claim, Due, Queue, Task, Unclaim},
+    pause::Pause,
 };
 use atmost_engine::{Error, store::Query};
 use futures_util::future::join_all;
 use tokio::{task::JoinSet, time::sleep};
 
 use super::webhooks;
-use crate::{app::App, audit};
+use crate::{app::App, audit, gateway};
 
 const POLL: Duration = Duration::from_millis(100);
+const TRICKLE: usize = 1;
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// Keeps as many of one queue's tasks under way as the queue allows.
 pub async fn work_on(app: Arc<App>, client: reqwest::Client, queue: Queue) {
-    let at_once = if queue == Queue::Local { 256 } else { 32 };
+    let at_once = if matches!(queue, Queue::Receiver(_)) { 32 } else { 256 };
     let mut running = JoinSet::new();
     while !app.stopping.is_cancelled() {
         while running.try_join_next().is_some() {}
-        let room = at_once - running.len();
+        let allowed = allowance(&app, &queue).await;
+        let room = (at_once - running.len()).min(allowed);
         let query = Query::Due { queue: queue.clone(), by: app.engine.now(), limit: room as u32 };
         let due = app.engine.list::<Due>(query).await.unwrap_or_default();
         let claims = join_all(due.iter().map(|due| app.engine.run(Claim(due.task.clone(), app.engine.node())))).await;
@@ -33,11 +36,18 @@ pub async fn work_on(app: Arc<App>, client: reqwest::Client, queue: Queue) {
         }
         if running.len() == at_once {
             running.join_next().await;
-        } else if due.is_empty() {
+        } else if due.is_empty() || allowed == TRICKLE {
             sleep(POLL).await;
         }
     }
     running.detach_all();
+}
+
+/// How many tasks to take at a time. A paused upstream would only turn them away, at two commits each.
+async fn allowance(app: &App, queue: &Queue) -> usize {
+    let Queue::Upstream(name) = queue else { return usize::MAX };
+    let pause = app.engine.get::<Pause>(name.clone()).await.ok().flatten();
+    if pause.is_some_and(|pause| pause.paused.is_some()) { TRICKLE } else { usize::MAX }
 }
 
 /// Carries out a claimed task. If that fails, or the claim itself may have, the task is made due again.
@@ -58,12 +68,14 @@ async fn finish(app: Arc<App>, client: reqwest::Client, task: Task, claimed: Res
 }
 
 /// Every task ends with a command that cancels or reschedules it.
-async fn carry_out(app: &App, client: &reqwest::Client, task: Task) -> Result<(), Error> {
+async fn carry_out(app: &Arc<App>, client: &reqwest::Client, task: Task) -> Result<(), Error> {
     match task {
         Task::Erase(call) => app.engine.run(EraseExpired(call)).await,
         Task::Discard(body, remaining) => app.engine.run(DiscardChunks { body, remaining }).await,
         Task::Expire { account, hold, at } => app.engine.run(Expire { account, hold, at }).await,
         Task::Deliver(receiver, delivery) => webhooks::deliver(app, client, &receiver, delivery).await,
+        Task::Send(_, call) => gateway::send_queued(app, call).await,
+        Task::Recover(_, call) => gateway::recover(app, call).await.map(drop),
         Task::Audit => audit::run(&app.engine, |_| ()).await.map(drop),
     }
 }

@@ -21,7 +21,8 @@ pub async fn start(app: &Arc<App>) -> Result<()> {
 
     let client = webhooks::client()?;
     let receivers = app.webhooks.iter().map(|webhook| Queue::Receiver(webhook.subscription.receiver.clone()));
-    for queue in receivers.chain([Queue::Local]) {
+    let upstreams = app.upstreams.keys().cloned().map(Queue::Upstream);
+    for queue in receivers.chain(upstreams).chain([Queue::Local]) {
         tokio::spawn(due::work_on(app.clone(), client.clone(), queue));
     }
     Ok(())

@@ -7,7 +7,11 @@ use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
 use super::values::{HeaderName, Identity, Method, Pointer, Scalar, Size, Status, Wait};
-use super::{price::PriceSetting, webhook::WebhookTable};
+use super::{
+    guards::{ApprovalSetting, RecoverySetting},
+    price::PriceSetting,
+    webhook::WebhookTable,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -74,6 +78,8 @@ tables! {
         retain: Parsed<Wait>,
         on_ambiguous: OnAmbiguous,
         price: PriceSetting,
+        approval: ApprovalSetting,
+        recovery: RecoverySetting,
         stream_end: Vec<Text>,
         stream_error: String,
         live: bool,

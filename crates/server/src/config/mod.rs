@@ -1,6 +1,7 @@
 //! Reads and checks the configuration. A problem stops the start, naming file, line and remedy.
 
 mod file;
+mod guards;
 mod presets;
 mod price;
 mod routes;

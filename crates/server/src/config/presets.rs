@@ -11,7 +11,7 @@ macro_rules! presets {
     };
 }
 
-const PRESETS: &[(&str, &str)] = presets!["anthropic", "elevenlabs", "gemini", "openai"];
+const PRESETS: &[(&str, &str)] = presets!["anthropic", "elevenlabs", "gemini", "openai", "stripe"];
 
 fn source((name, text): &(&str, &str)) -> Source {
     Source { name: format!("preset {name}"), text: (*text).into() }

@@ -10,7 +10,7 @@ use toml::Value;
 
 use super::{
     file::Parsed,
-    values::{HeaderName, Pointer},
+    values::{HeaderName, Pointer, from_value},
 };
 
 #[derive(Clone, Deserialize)]
@@ -62,11 +62,8 @@ impl TryFrom<Value> for PriceSetting {
 
     fn try_from(value: Value) -> Result<Self, String> {
         let PriceTable { fixed, hold, min_hold, rates } = match value {
-            Value::Table(_) => PriceTable::deserialize(value).map_err(|error| error.message().to_owned())?,
-            amount => PriceTable {
-                fixed: Some(amount.try_into().map_err(|error: toml::de::Error| error.message().to_owned())?),
-                ..PriceTable::default()
-            },
+            Value::Table(_) => from_value(value)?,
+            amount => PriceTable { fixed: Some(from_value(amount)?), ..PriceTable::default() },
         };
         let amount = |exact: Option<Exact>| {
             exact

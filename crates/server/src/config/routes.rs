@@ -26,7 +26,7 @@ pub fn merge(user: &UpstreamTable, preset: Option<&UpstreamTable>) -> (Vec<Route
     for route in &user.routes {
         let (own, mut settings) = (matcher(route), route.settings());
         // These mean nothing on a route that passes through, so they undo an inherited `guard = false`.
-        if settings.identity.is_some() || settings.price.is_some() {
+        if settings.identity.is_some() || settings.price.is_some() || settings.approval.is_some() {
             settings.guard = Some(true);
         }
         for (shadowed, inherited) in &preset_routes {
@@ -59,7 +59,8 @@ fn matcher(route: &RouteTable) -> Matcher {
 
 fn policy(settings: Settings) -> Arc<Policy> {
     let default = Policy::default();
-    let guard = settings.guard.unwrap_or(default.guard);
+    // A write that needs approval is never let past it, even where it is free.
+    let guard = settings.guard.unwrap_or(default.guard) || settings.approval.as_ref().is_some_and(|it| it.0.is_some());
     let timeout = settings.timeout.map_or(default.timeout, |timeout| timeout.0.0);
     let mut headers = settings.fingerprint_headers.map_or(default.identity.headers, header_names);
     headers.sort();
@@ -82,6 +83,8 @@ fn policy(settings: Settings) -> Arc<Policy> {
         block_twins: settings.on_ambiguous.as_ref().and_then(|on| on.block).unwrap_or(default.block_twins),
         release_in_doubt: settings.on_ambiguous.is_some_and(|on| on.hold == Some(HoldInDoubt::Release)),
         price: settings.price.filter(|_| guard).map(|price| price.0),
+        approval: settings.approval.and_then(|approval| approval.0),
+        recovery: settings.recovery.and_then(|recovery| recovery.0),
         stream_end: settings.stream_end.unwrap_or(default.stream_end),
         stream_error: settings.stream_error.unwrap_or(default.stream_error),
         live: settings.live.unwrap_or(default.live),

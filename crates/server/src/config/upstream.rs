@@ -5,6 +5,8 @@ use std::{net::SocketAddr, sync::Arc};
 use anyhow::Result;
 use atmost_core::{
     Text,
+    call::Destination,
+    digest::Hasher,
     key::DEFAULT_TENANT,
     route::{Policy, Route},
 };
@@ -13,11 +15,13 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use toml::Spanned;
 
 use super::{file::UpstreamTable, presets, routes, source::Source};
+use crate::gateway;
 
 pub struct UpstreamConfig {
     pub name: Text,
     pub url: BaseUrl,
     pub headers: HeaderMap,
+    pub destination: Arc<Destination>,
     /// What must never be stored, should the provider quote it.
     pub secrets: Vec<String>,
     pub extra_roots: Vec<CertificateDer<'static>>,
@@ -99,7 +103,7 @@ impl UpstreamConfig {
             header_value.set_sensitive(true);
             headers.insert(HeaderName::try_from(header).map_err(|_| invalid())?, header_value);
             secrets.extend(value.variables);
-            if ["auth", "key", "token", "secret"].iter().any(|word| header.to_lowercase().contains(word)) {
+            if gateway::may_be_credential(&header.to_lowercase()) {
                 secrets.extend(value.text.rsplit(' ').next().map(String::from));
             }
         }
@@ -112,7 +116,16 @@ impl UpstreamConfig {
             roots.ok().filter(|roots| !roots.is_empty()).ok_or_else(unusable)
         });
         let (routes, default_policy) = routes::merge(table, preset.as_ref());
+        if routes.iter().any(|route| route.policy.recovery.is_some() && route.policy.reference_header.is_none()) {
+            return Err(
+                source.error(name.span(), "`recovery` needs the provider to know the call; set a `reference_header`")
+            );
+        }
+        let digest = headers
+            .iter()
+            .fold(Hasher::new("destination").field(&url.text), |all, (name, value)| all.field(name).field(value));
         Ok(Self {
+            destination: Arc::new(Destination { shown_url: url.shown.as_str().into(), digest: digest.finish() }),
             name: name.get_ref().into(),
             url,
             headers,

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use atmost_core::{Period, Text, route::IdentityBy};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use toml::Value;
 
 /// A length of time above zero.
@@ -126,4 +126,9 @@ impl TryFrom<Value> for Identity {
         });
         by.map(Self).ok_or(r#"identity is "key", "content", "inferred" or { fields = ["/invoice"] }"#)
     }
+}
+
+/// Reads part of a setting that has several forms. The error is reported at the setting's line.
+pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, String> {
+    T::deserialize(value).map_err(|error| error.message().to_owned())
 }

@@ -7,11 +7,10 @@ use std::{
 
 use atmost_core::{
     Refusal, Text,
-    call::{self, Arrival, Call, Outcome, Received, Report, Settle, State},
+    call::{self, Aim, Arrival, Call, Outcome, Received, Report, Settle, State},
     credit::Amount,
     price::Meter,
     request,
-    route::Policy,
     stream::EventScanner,
 };
 use atmost_engine::{Error, SendPermit};
@@ -25,6 +24,7 @@ use super::{
     flight::{Flight, LiveHead},
     headers,
     incoming::Guarded,
+    unattended,
 };
 use crate::{
     app::App,
@@ -34,13 +34,20 @@ use crate::{
 /// What the sender saw. A response's body is in the flight.
 enum Seen {
     Nothing(Report),
-    Response { outcome: Outcome, detail: Text, status: StatusCode, headers: HeaderMap, cost: Option<Amount> },
+    Response {
+        outcome: Outcome,
+        detail: Text,
+        status: StatusCode,
+        headers: HeaderMap,
+        cost: Option<Amount>,
+        is_replay: bool,
+    },
 }
 
-pub async fn run(app: &App, guarded: &Guarded, lane: Lane, permit: SendPermit, flight: &Flight) {
+pub async fn run(app: &Arc<App>, guarded: &Guarded, lane: Lane, permit: SendPermit, flight: &Flight) {
     let call = permit.call().clone();
     let seen = exchange(app, guarded, lane, permit, flight).await;
-    let record = || record(app, &guarded.request.policy, &call, flight, &seen);
+    let record = || record(app, guarded, &call, flight, &seen);
     let mut end = record().await;
     if matches!(end, Err(Error::Unavailable(_) | Error::Unconfirmed(_))) {
         // The answer may be paid for, so it is held until the store takes it. Callers are not kept waiting for that.
@@ -53,7 +60,16 @@ pub async fn run(app: &App, guarded: &Guarded, lane: Lane, permit: SendPermit, f
         }
         app.flights.set_stranded(call.identity, false);
     }
-    if end.as_ref().is_ok_and(|call| call.state == State::Ambiguous) {
+    let is_in_doubt = |end: &Result<Arc<Call>, Error>| end.as_ref().is_ok_and(|call| call.state == State::Ambiguous);
+    // The first try at recovery is made while the caller waits, unless it already has part of a reply.
+    if is_in_doubt(&end) && call.recovery.is_some() && !matches!(guarded.aim, Aim::Resend(_)) {
+        if flight.progress.borrow().live.is_some() {
+            flight.progress.send_modify(|progress| progress.end = Some(end.clone().map_err(Refusal::from)));
+            return drop(unattended::recover(app, call.id).await);
+        }
+        end = unattended::recover(app, call.id).await.or(end);
+    }
+    if is_in_doubt(&end) {
         tracing::warn!(call = %call.id, "a call is ambiguous");
     }
     flight.progress.send_modify(|progress| progress.end = Some(end.map_err(Refusal::from)));
@@ -68,6 +84,7 @@ async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPerm
         Err(SendError::Unanswered(why)) => return Seen::Nothing(Report::Silence(why.into())),
     };
     let (status, mut headers) = (head.status, head.headers);
+    let is_replay = headers.get("idempotent-replayed").is_some_and(|value| value == "true");
     let body = upstream::decode(&mut headers, body);
     headers::for_caller(&mut headers);
     headers.remove(header::CONTENT_LENGTH);
@@ -104,7 +121,7 @@ async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPerm
         }
         cost = meter.cost();
     }
-    Seen::Response { outcome, detail, status, headers, cost }
+    Seen::Response { outcome, detail, status, headers, cost, is_replay }
 }
 
 async fn read_body(
@@ -129,10 +146,11 @@ async fn read_body(
     Ok(())
 }
 
-async fn record(app: &App, policy: &Policy, call: &Call, flight: &Flight, seen: &Seen) -> Result<Arc<Call>, Error> {
+async fn record(app: &App, guarded: &Guarded, call: &Call, flight: &Flight, seen: &Seen) -> Result<Arc<Call>, Error> {
+    let policy = &guarded.request.policy;
     let report = match seen {
         Seen::Nothing(report) => report.clone(),
-        Seen::Response { outcome, detail, status, headers, cost } => {
+        Seen::Response { outcome, detail, status, headers, cost, is_replay } => {
             let request_id = policy.request_id_headers.iter().find_map(|name| headers.get(name.as_str()));
             let received = Received {
                 status: status.as_u16(),
@@ -140,11 +158,13 @@ async fn record(app: &App, policy: &Policy, call: &Call, flight: &Flight, seen: 
                 body: app.bodies.stage(flight.attempt.into(), &flight.body).await?,
                 provider_request_id: request_id.map(headers::to_text),
                 cost: *cost,
+                is_replay: *is_replay,
             };
             Report::Response { outcome: *outcome, detail: detail.clone(), received }
         }
     };
     let mut settle = Settle::new(call, flight.attempt, report);
     settle.abandoned = call.terms.inferred && flight.left.load(Relaxed);
+    settle.pause_after = guarded.upstream.config.pause_after;
     app.engine.run(settle).await
 }

@@ -14,21 +14,33 @@ pub struct Delivery {
     pub flight: Option<Arc<Flight>>,
     /// Whether this caller is not the one whose request was sent.
     pub is_replay: bool,
+    /// The store may think that nobody has had the outcome: an earlier caller left, or the call was in doubt.
+    pub may_be_unclaimed: bool,
 }
 
 impl Delivery {
     pub fn new(engine: &Engine, call: &Arc<Call>, flight: Option<Arc<Flight>>, is_replay: bool) -> Self {
-        Self { inferred: call.terms.inferred.then(|| (engine.clone(), call.clone())), flight, is_replay }
+        Self {
+            inferred: call.terms.inferred.then(|| (engine.clone(), call.clone())),
+            flight,
+            is_replay,
+            may_be_unclaimed: is_replay,
+        }
     }
 
     /// The last of the outcome is about to be written to the caller.
     pub fn done(&mut self) {
         self.flight.iter().for_each(|flight| flight.delivered.store(true, Relaxed));
-        if self.is_replay {
-            // The first caller may have been seen to leave only after this one had joined.
+        if self.may_be_unclaimed {
             self.note(true);
         }
         self.inferred = None;
+    }
+
+    /// Nobody is waiting on this side, so nobody has had the outcome, and nobody has left without it.
+    pub fn dismiss(mut self) -> Option<Arc<Flight>> {
+        self.inferred = None;
+        self.flight.take()
     }
 
     fn note(&self, delivered: bool) {

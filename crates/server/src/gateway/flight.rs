@@ -29,6 +29,14 @@ pub struct Flight {
     pub left: AtomicBool,
 }
 
+impl Flight {
+    pub async fn end(&self) -> Result<Arc<Call>, Refusal> {
+        let mut progress = self.progress.subscribe();
+        let progress = progress.wait_for(|progress| progress.end.is_some()).await.expect("this holds the sender");
+        progress.end.clone().expect("waited for")
+    }
+}
+
 #[derive(Default)]
 pub struct Progress {
     /// Set once a response has begun that callers get as it arrives.

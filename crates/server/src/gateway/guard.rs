@@ -4,45 +4,34 @@ use std::sync::Arc;
 
 use atmost_core::{
     Refusal,
-    call::{Admission, Admit, AdmitUnreachable, Call, Sender},
+    call::{Admission, Admit, AdmitUnreachable, Aim, Call, Sender},
 };
 use atmost_engine::Error;
-use axum::response::Response;
 use tokio::sync::oneshot;
 
-use super::{
-    attempt,
-    delivery::Delivery,
-    incoming::{Guarded, unsent},
-    reply,
-};
+use super::{attempt, delivery::Delivery, incoming::Guarded, kept};
 use crate::{app::App, upstream::Lane};
 
 type Admitted = Result<(Arc<Call>, Delivery), Error>;
 
-pub async fn respond(app: &Arc<App>, guarded: Arc<Guarded>) -> Result<Response, Refusal> {
-    let policy = guarded.request.policy.clone();
-    let (call, delivery) = admit(app, guarded).await.map_err(|error| unsent(error.into()))?;
-    Ok(reply::follow(app, &policy, call, delivery).await)
-}
-
-async fn admit(app: &Arc<App>, guarded: Arc<Guarded>) -> Admitted {
-    let Guarded { upstream, request, .. } = &*guarded;
+pub async fn admit(app: &Arc<App>, mut guarded: Guarded) -> Admitted {
+    let (upstream, request) = (guarded.upstream.clone(), guarded.request.clone());
     if app.flights.is_stranded(request.naming.identity()) {
         return Err(Error::Unavailable("an answer to this request is still waiting to be stored".into()));
     }
-    let admit = |sender| Admit { request: request.clone(), sender };
-    // A new call with a lane at hand goes straight to the writer. Any other is looked up first, so that a replay
-    // waits for no lane and no commit.
-    let lane = match app.flights.is_probably_new(request.naming.identity()).then(|| upstream.idle_lane()).flatten() {
+    let mut admit = Admit { request: request.clone(), aim: guarded.aim, kept: None, sender: None };
+    // A plain new call with a lane at hand goes straight to the writer. Any other is looked up first, so that a
+    // replay waits for no lane and no commit.
+    let is_plain = app.flights.is_probably_new(request.naming.identity()) && !request.may_be_kept();
+    let lane = match is_plain.then(|| upstream.idle_lane()).flatten() {
         Some(lane) => Ok(lane),
-        None => match app.engine.admit(admit(None)).await? {
-            Admission::Existing(call) => return Ok(join(app, call)),
-            Admission::Sendable | Admission::Send(_) => upstream.lane(&request.policy).await?,
+        None => match Box::pin(look_up(app, &mut guarded, &mut admit)).await? {
+            Some(call) => return Ok(join(app, call)),
+            None => upstream.lane(&request.policy).await?,
         },
     };
     let sender = Sender { node: app.engine.node(), attempt: app.engine.new_id() };
-    let admit = admit(Some(sender));
+    admit.sender = Some(sender);
     match lane {
         Err(why) => Ok(join(app, app.engine.run(AdmitUnreachable { admit, why: why.into() }).await?)),
         Ok(_) if app.attempts.is_closed() => Err(Refusal::not_sent("atmost is stopping").into()),
@@ -55,9 +44,24 @@ async fn admit(app: &Arc<App>, guarded: Arc<Guarded>) -> Admitted {
     }
 }
 
+/// Returns the call if nothing is to be sent now. If something is, it gets the request and its admission ready.
+async fn look_up(app: &App, guarded: &mut Guarded, admit: &mut Admit) -> Result<Option<Arc<Call>>, Error> {
+    loop {
+        match app.engine.admit(admit.clone()).await? {
+            Admission::Existing(call) => return Ok(Some(call)),
+            Admission::Unkept => admit.kept = Some(kept::stage(app, guarded).await?),
+            Admission::Sendable { approved: Some(call) } if guarded.aim == Aim::Caller => {
+                guarded.outgoing = kept::outgoing(app, &call, &guarded.outgoing.headers).await?;
+                return Ok(None);
+            }
+            Admission::Sendable { .. } | Admission::Send(_) => return Ok(None),
+        }
+    }
+}
+
 async fn admit_and_send(
     app: Arc<App>,
-    guarded: Arc<Guarded>,
+    guarded: Guarded,
     admit: Admit,
     sender: Sender,
     lane: Lane,
@@ -71,17 +75,15 @@ async fn admit_and_send(
             drop(tell.send(Ok((permit.call().clone(), delivery))));
             attempt::run(&app, &guarded, lane, permit, &flight).await;
         }
-        Ok(Admission::Existing(call)) => {
+        unsent => {
             lane.give_back();
-            drop(tell.send(Ok(join(&app, call))));
-        }
-        Ok(Admission::Sendable) => unreachable!("the admission had a sender"),
-        Err(error) => {
-            if matches!(error, Error::Unconfirmed(_)) {
+            if matches!(unsent, Err(Error::Unconfirmed(_))) {
                 app.flights.note_unconfirmed(sender.attempt);
             }
-            lane.give_back();
-            drop(tell.send(Err(error)));
+            drop(tell.send(unsent.and_then(|admission| match admission {
+                Admission::Existing(call) => Ok(join(&app, call)),
+                _ => Err(Refusal::not_sent("the call changed while it waited for its turn").into()),
+            })));
         }
     }
     app.flights.remove(sender.attempt);

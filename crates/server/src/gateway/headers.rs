@@ -41,6 +41,25 @@ pub fn for_provider(mut headers: HeaderMap) -> HeaderMap {
     headers
 }
 
+pub fn may_be_credential(name: &str) -> bool {
+    ["auth", "key", "token", "secret", "password"].iter().any(|word| name.contains(word))
+}
+
+/// Whether the caller asked for `respond-async`. That is for atmost, and any other preference is for the provider.
+pub fn take_async(headers: &mut HeaderMap) -> bool {
+    let all =
+        headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
+    let (ours, others): (Vec<_>, Vec<_>) = all.map(str::trim).partition(|it| it.eq_ignore_ascii_case("respond-async"));
+    if ours.is_empty() {
+        return false;
+    }
+    match HeaderValue::try_from(others.join(", ")).ok().filter(|others| !others.is_empty()) {
+        Some(others) => headers.insert("prefer", others),
+        None => headers.remove("prefer"),
+    };
+    true
+}
+
 /// Leaves what a caller may see of a provider's headers. Cookies are the provider account's credentials.
 pub fn for_caller(headers: &mut HeaderMap) {
     remove(headers, |name| matches!(name.as_str(), "set-cookie" | "idempotent-replayed" | "alt-svc"));

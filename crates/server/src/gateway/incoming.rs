@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use atmost_core::{
     Refusal, Text,
-    call::{Naming, Request, Scope, Summary},
+    call::{Aim, Naming, Request, Scope, Summary},
     key::{Key, Right},
     request::{self, Content, Framing, path::Path},
     route::{Candidates, Policy},
@@ -20,12 +20,13 @@ use super::{
 use crate::{
     app::App,
     auth,
+    spool::Spool,
     upstream::{Outgoing, Upstream},
 };
 
 pub enum Routed {
     Free(Free),
-    Guarded(Arc<Guarded>),
+    Guarded(Guarded),
 }
 
 /// A read, or a write that costs nothing.
@@ -41,13 +42,14 @@ pub struct Guarded {
     pub upstream: Arc<Upstream>,
     pub request: Arc<Request>,
     pub outgoing: Outgoing,
+    pub aim: Aim,
 }
 
 pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: Upload) -> Result<Routed, Refusal> {
-    let Parts { method, uri, headers, .. } = head;
+    let Parts { method, uri, mut headers, .. } = head;
     let key = app.keys.recognise(&headers).await.map_err(unsent)?;
-    key.require(Right::MakeCalls)?;
-    let (upstream, raw_path) = find_upstream(app, own, &key, uri.path())?;
+    let (name, raw_path) = split_path(own, uri.path());
+    let upstream = upstream_for(app, &key, name)?;
     if headers.contains_key(header::UPGRADE) || matches!(method, Method::CONNECT | Method::TRACE) {
         return Err(Refusal::Invalid("atmost carries plain HTTP requests, not WebSockets, tunnels or traces".into()));
     }
@@ -62,10 +64,7 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
     }
 
     let body = upload.spool(app).await?;
-    let text = |name: &str| single(&headers, name).map(|value| Text::from(value.unwrap_or_default()));
-    let framing = Framing { content_type: text("content-type")?, content_encoding: text("content-encoding")? };
-    let mut content = body.content(framing, candidates.pointers()).await.map_err(upload::refuse)?;
-    content.fields.note_query(&query);
+    let content = content(&candidates, &headers, &query, &body).await?;
     let unrouted = reads_freely.then_some(&upstream.config.default_policy);
     let policy = candidates.choose(&content.fields)?.or(unrouted).ok_or_else(no_route)?.clone();
 
@@ -96,7 +95,10 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
         caller: key.id,
         naming: Naming::new(&policy.identity.by, &scope, name.as_deref(), parts, fingerprint, is_retry)?,
         subject: encoded_name(&headers, "atmost-subject")?,
-        quote: policy.price.as_ref().map(|price| price.quote(&content.fields)).transpose()?,
+        quote: policy.quote(&content.fields)?,
+        needs_approval: policy.needs_approval(&content.fields)?,
+        is_async: headers::take_async(&mut headers),
+        destination: upstream.config.destination.clone(),
         summary: summary(&method, raw_path, content, body.len(), &policy),
         key: name,
         scope,
@@ -104,7 +106,7 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
         policy,
     });
     let outgoing = Outgoing { method, target, headers: headers::for_provider(headers), body };
-    Ok(Routed::Guarded(Arc::new(Guarded { upstream, request, outgoing })))
+    Ok(Routed::Guarded(Guarded { upstream, request, outgoing, aim: Aim::Caller }))
 }
 
 /// A store that fails before an intent has been confirmed has kept the request from being sent.
@@ -115,26 +117,40 @@ pub fn unsent(refusal: Refusal) -> Refusal {
     }
 }
 
-/// Returns the upstream, and the path below it.
-fn find_upstream<'a>(
-    app: &App,
-    own: Option<&Arc<Upstream>>,
-    key: &Key,
-    path: &'a str,
-) -> Result<(Arc<Upstream>, &'a str), Refusal> {
-    let (name, rest) = match own {
-        Some(upstream) => (upstream.config.name.as_str(), path),
+/// The upstream's name, and the path below it.
+fn split_path<'a>(own: Option<&'a Arc<Upstream>>, path: &'a str) -> (&'a str, &'a str) {
+    match own {
+        Some(upstream) => (&upstream.config.name, path),
         None => {
             let path = &path[PREFIX.len()..];
             path.find('/').map_or((path, "/"), |slash| path.split_at(slash))
         }
-    };
+    }
+}
+
+/// The upstream, if the key may make calls to it.
+pub fn upstream_for(app: &App, key: &Key, name: &str) -> Result<Arc<Upstream>, Refusal> {
+    key.require(Right::MakeCalls)?;
     let upstream = app.upstreams.get(name).filter(|upstream| upstream.config.tenants.contains(&key.grant.tenant));
     let upstream = upstream.ok_or_else(|| Refusal::not_found("upstream", name))?;
     if key.grant.upstreams.as_ref().is_some_and(|allowed| !allowed.contains(&upstream.config.name)) {
         return Err(Refusal::Forbidden(format!("key {:?} may not use {name}; ask for one that may", key.grant.name)));
     }
-    Ok((upstream.clone(), rest))
+    Ok(upstream.clone())
+}
+
+/// Reads a body, with the fields that these routes may need.
+pub async fn content(
+    routes: &Candidates<'_>,
+    headers: &HeaderMap,
+    query: &str,
+    body: &Spool,
+) -> Result<Content, Refusal> {
+    let text = |name: &str| single(headers, name).map(|value| Text::from(value.unwrap_or_default()));
+    let framing = Framing { content_type: text("content-type")?, content_encoding: text("content-encoding")? };
+    let mut content = body.content(framing, routes.pointers()).await.map_err(upload::refuse)?;
+    content.fields.note_query(query);
+    Ok(content)
 }
 
 /// Some clients repeat their API key in the query, from where it must not reach the provider.

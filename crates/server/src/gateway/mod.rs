@@ -10,8 +10,10 @@ mod flight;
 mod guard;
 mod headers;
 mod incoming;
+mod kept;
 mod pass;
 mod reply;
+mod unattended;
 mod upload;
 
 use std::sync::Arc;
@@ -21,7 +23,11 @@ use axum::response::{IntoResponse, Response};
 use http::Request;
 use hyper::body::Incoming;
 
-pub use self::{flight::Flights, headers::encoded_name};
+pub use self::{
+    flight::Flights,
+    headers::{encoded_name, may_be_credential},
+    unattended::{recover, send_queued},
+};
 use self::{incoming::Routed, upload::Upload};
 use crate::{app::App, problem::Problem, upstream::Upstream};
 
@@ -36,6 +42,10 @@ async fn handle(app: &Arc<App>, own: Option<&Arc<Upstream>>, request: Request<In
     let (head, body) = request.into_parts();
     match incoming::route(app, own, head, Upload::new(body)).await? {
         Routed::Free(free) => Box::pin(pass::respond(free)).await,
-        Routed::Guarded(guarded) => guard::respond(app, guarded).await,
+        Routed::Guarded(guarded) => {
+            let request = guarded.request.clone();
+            let (call, delivery) = guard::admit(app, guarded).await.map_err(|error| incoming::unsent(error.into()))?;
+            Ok(reply::follow(app, &request, call, delivery).await)
+        }
     }
 }

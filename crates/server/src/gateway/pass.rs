@@ -9,15 +9,12 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode, header, response::Parts};
 
 use super::{evidence, headers, incoming::Free};
-use crate::upstream::{self, SendError};
+use crate::upstream;
 
 const MAX_EDITED_BYTES: usize = 16 << 20;
 
 pub async fn respond(Free { upstream, policy, outgoing, public_url }: Free) -> Result<Response, Refusal> {
-    let (response, connection) = upstream.pass(&outgoing, policy.timeout).await.map_err(|error| match error {
-        SendError::Unsent(why) => Refusal::not_sent(why),
-        SendError::Unanswered(why) => Refusal::Unanswered(why),
-    })?;
+    let (response, connection) = upstream.pass(&outgoing, policy.timeout).await?;
     let (mut head, body) = response.into_parts();
     headers::for_caller(&mut head.headers);
     if !outgoing.method.is_safe()
@@ -65,7 +62,7 @@ async fn rewrite_urls(head: &mut Parts, body: Body, provider: &str, gateway: &st
     Ok(text.replace(&quoted(&provider), &quoted(&gateway)).into())
 }
 
-async fn read_whole(body: Body) -> Result<Bytes, Refusal> {
+pub async fn read_whole(body: Body) -> Result<Bytes, Refusal> {
     let bytes = axum::body::to_bytes(body, MAX_EDITED_BYTES).await;
     bytes.map_err(|error| Refusal::Unanswered(format!("the reply could not be read ({error})")))
 }

@@ -4,10 +4,11 @@ use std::{io, sync::Arc, time::Duration};
 
 use atmost_core::{
     Refusal,
-    call::{Answer, Call, State},
+    call::{Answer, Call, Request, State},
     route::Policy,
 };
 use axum::{
+    Json,
     body::Body,
     response::{IntoResponse, Response},
 };
@@ -21,7 +22,7 @@ use super::{
     flight::{Flight, LiveHead, Progress},
     headers,
 };
-use crate::{app::App, problem::Problem};
+use crate::{api, app::App, problem::Problem};
 
 /// What a wait for a call came to.
 enum Ready {
@@ -29,10 +30,18 @@ enum Ready {
     Live(Arc<Flight>, Arc<LiveHead>),
 }
 
-pub async fn follow(app: &App, policy: &Arc<Policy>, mut call: Arc<Call>, mut delivery: Delivery) -> Response {
-    let is_replay = delivery.is_replay;
+pub async fn follow(app: &App, request: &Request, mut call: Arc<Call>, mut delivery: Delivery) -> Response {
+    if request.is_async && !matches!(call.state, State::Ambiguous | State::Lost | State::Denied) {
+        delivery.dismiss();
+        let headers = [("location", format!("/v1/calls/{}", call.id)), ("preference-applied", "respond-async".into())];
+        return about(&call, (StatusCode::ACCEPTED, headers, Json(api::call_view(&call))).into_response());
+    }
+    let (policy, is_replay) = (&request.policy, delivery.is_replay);
+    // An ambiguous call that still has its flight is having its first try at recovery.
+    let is_recovering = delivery.flight.as_ref().is_some_and(|flight| flight.progress.borrow().live.is_none());
     let ready = match call.state {
-        State::Submitting if is_replay => {
+        State::Ambiguous if !is_recovering => Ok(Ready::Ended(call.clone())),
+        State::Submitting | State::Ambiguous if is_replay => {
             let ready = tokio::time::timeout(policy.wait.duration(), wait(app, &call, &mut delivery)).await;
             ready.unwrap_or(Err(Refusal::InFlight(call.id)))
         }
@@ -43,20 +52,25 @@ pub async fn follow(app: &App, policy: &Arc<Policy>, mut call: Arc<Call>, mut de
         Ok(Ready::Live(flight, head)) => Ok(live(policy.clone(), flight, &head, delivery)),
         Ok(Ready::Ended(ended)) => {
             call = ended;
+            delivery.may_be_unclaimed |= call.recovery.is_some();
             outcome(app, &call, delivery).await
         }
         Err(refusal) => Err(refusal),
     };
     let is_replayed = is_replay && response.is_ok();
-    let mut response = response.unwrap_or_else(|refusal| Problem::from(refusal).into_response());
+    let mut response = about(&call, response.unwrap_or_else(|refusal| Problem::from(refusal).into_response()));
+    if is_replayed {
+        app.metrics.count_replay();
+        response.headers_mut().insert(HeaderName::from_static("idempotent-replayed"), HeaderValue::from_static("true"));
+    }
+    response
+}
+
+fn about(call: &Call, mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(HeaderName::from_static("atmost-call"), call.id.to_string().try_into().expect("ids are ASCII"));
     headers.insert(HeaderName::from_static("atmost-state"), HeaderValue::from_static(call.state.name()));
-    headers.insert(HeaderName::from_static("atmost-generation"), call.generation.into());
-    if is_replayed {
-        app.metrics.count_replay();
-        headers.insert(HeaderName::from_static("idempotent-replayed"), HeaderValue::from_static("true"));
-    }
+    headers.insert(HeaderName::from_static("atmost-generation"), call.generation().number().into());
     response
 }
 

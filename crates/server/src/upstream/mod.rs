@@ -62,6 +62,16 @@ pub enum SendError {
     Unanswered(String),
 }
 
+/// For a request that is not recorded.
+impl From<SendError> for Refusal {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Unsent(why) => Self::not_sent(why),
+            SendError::Unanswered(why) => Self::Unanswered(why),
+        }
+    }
+}
+
 /// A place among the upstream's `max_concurrency`, with an open connection. It is had before the intent is committed,
 /// so that waiting and connecting can never put a call in doubt.
 pub struct Lane {

@@ -11,15 +11,19 @@ CREATE TABLE calls (
     tenant TEXT NOT NULL,
     upstream TEXT NOT NULL,
     account TEXT,
-    subject TEXT,
     key TEXT,
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX calls_by_state ON calls (state) WHERE state <> 'completed';
 CREATE INDEX calls_by_account ON calls (account) WHERE account IS NOT NULL;
-CREATE INDEX calls_by_subject ON calls (subject) WHERE subject IS NOT NULL;
 
 CREATE TABLE chunks (id BLOB PRIMARY KEY, doc BLOB NOT NULL) STRICT;
+
+CREATE TABLE pauses (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE subjects (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT;
+CREATE TABLE links (id BLOB PRIMARY KEY, call INTEGER NOT NULL, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE dependents (id BLOB PRIMARY KEY, stale INTEGER NOT NULL, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+CREATE INDEX dependents_by_staleness ON dependents (stale, id);
 
 CREATE TABLE accounts (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE lots (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;

@@ -1,0 +1,92 @@
+//! A request as the rules see it, and as it is kept when atmost may have to show or send it later.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Naming, Scope, Summary, Terms};
+use crate::{
+    Text, Txn,
+    body::{Body, Staged},
+    digest::{Digest, Fingerprint, Hasher},
+    id::KeyId,
+    price::Quote,
+    route::{DEFAULT_WINDOW, IdentityBy, Policy},
+};
+
+pub struct Request {
+    pub caller: KeyId,
+    pub scope: Scope,
+    pub key: Option<Text>,
+    pub subject: Option<Text>,
+    pub naming: Naming,
+    pub fingerprint: Fingerprint,
+    pub summary: Summary,
+    pub policy: Arc<Policy>,
+    pub destination: Arc<Destination>,
+    pub quote: Option<Quote>,
+    pub needs_approval: bool,
+    /// The caller will not wait: atmost is to send it.
+    pub is_async: bool,
+}
+
+/// Where an upstream's requests go, and as whom.
+#[derive(Debug)]
+pub struct Destination {
+    pub shown_url: Text,
+    /// Of the URL and the credentials. Another credential may be another account, which knows nothing of this one's calls.
+    pub digest: Digest,
+}
+
+impl Request {
+    /// Whether its call could have to keep it.
+    pub fn may_be_kept(&self) -> bool {
+        self.needs_approval || self.is_async || self.policy.recovery.is_some()
+    }
+
+    /// Everything outside the request itself that decides who acts on it, and under what name.
+    pub fn target(&self) -> Digest {
+        let header = self.policy.reference_header.as_deref().unwrap_or_default();
+        Hasher::new("target").field(self.destination.digest).field(header).finish()
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        let Policy { identity, retain, block_twins, release_in_doubt, .. } = &*self.policy;
+        let inferred = matches!(self.naming, Naming::Inferred { .. });
+        let window = match identity.by {
+            // The window bounds the guess. A key needs none, and must not expire with it.
+            IdentityBy::Inferred => inferred.then(|| identity.window.unwrap_or(DEFAULT_WINDOW)),
+            _ => identity.window,
+        };
+        Terms {
+            window,
+            retain: *retain,
+            inferred,
+            allows_twins: !block_twins,
+            releases_in_doubt: *release_in_doubt,
+            is_async: self.is_async,
+        }
+    }
+}
+
+/// With the method in the call's summary, all that it takes to send a request. It has no credentials.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kept<B = Body> {
+    /// The key whose authority it is sent on.
+    pub caller: KeyId,
+    pub path_and_query: Text,
+    pub headers: Vec<(Text, Text)>,
+    pub body: B,
+}
+
+impl Kept<Staged> {
+    pub(super) fn attach(&self, tx: &mut Txn) -> Kept {
+        let Self { caller, path_and_query, headers, body } = self;
+        Kept {
+            caller: *caller,
+            path_and_query: path_and_query.clone(),
+            headers: headers.clone(),
+            body: body.attach(tx),
+        }
+    }
+}

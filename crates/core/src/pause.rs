@@ -1,0 +1,129 @@
+//! Pauses an upstream that keeps leaving calls in doubt, so that an outage costs a handful of doubts and not thousands.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    Command, Period, Refusal, Stop, Text, Time, Txn,
+    call::Outcome,
+    event::{self, EventType},
+    id::KeyId,
+    key::{self, Actor, Right},
+    row::Name,
+};
+
+const BETWEEN_PROBES: Period = Period::seconds(30);
+
+/// An upstream without this row is healthy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    /// Attempts in a row that ended ambiguous at the provider.
+    pub streak: u32,
+    pub paused: Option<Paused>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Paused {
+    pub since: Time,
+    pub by: PausedBy,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PausedBy {
+    /// One call is let through now and then, and a success ends the pause.
+    Doubt { next_probe: Time },
+    /// Nothing is let through until an operator resumes.
+    Operator(Actor),
+}
+
+impl Pause {
+    pub fn lets_through(&self, now: Time) -> bool {
+        self.paused
+            .as_ref()
+            .is_none_or(|paused| matches!(paused.by, PausedBy::Doubt { next_probe } if next_probe <= now))
+    }
+}
+
+fn load(tx: &Txn, upstream: &Text) -> Result<Pause, Stop> {
+    Ok(tx.get(upstream.clone())?.map(Arc::unwrap_or_clone).unwrap_or_default())
+}
+
+fn refusal(upstream: &Text) -> Stop {
+    Refusal::not_sent(format_args!("the upstream {upstream} is paused (see `atmost upstreams`)")).into()
+}
+
+/// Lets a call through, or not. One that `is_sent` during a pause uses up the probe.
+pub(crate) fn pass(tx: &mut Txn, upstream: &Text, is_sent: bool) -> Result<(), Stop> {
+    let mut pause = load(tx, upstream)?;
+    if !pause.lets_through(tx.now()) {
+        return Err(refusal(upstream));
+    }
+    if let Some(paused) = pause.paused.as_mut().filter(|_| is_sent) {
+        paused.by = PausedBy::Doubt { next_probe: tx.now() + BETWEEN_PROBES };
+        tx.put(upstream.clone(), pause);
+    }
+    Ok(())
+}
+
+/// A re-send adds no doubt, and may end some, so only an operator's pause stops it.
+pub(crate) fn pass_resend(tx: &Txn, upstream: &Text) -> Result<(), Stop> {
+    let is_stopped = matches!(load(tx, upstream)?.paused, Some(Paused { by: PausedBy::Operator(_), .. }));
+    if is_stopped { Err(refusal(upstream)) } else { Ok(()) }
+}
+
+/// Counts what the provider made of an attempt. `limit` is the upstream's `pause_after`.
+pub(crate) fn count(tx: &mut Txn, upstream: &Text, outcome: Outcome, limit: u32) -> Result<(), Stop> {
+    let before = load(tx, upstream)?;
+    let mut pause = before.clone();
+    match outcome {
+        Outcome::Answered => {
+            pause.streak = 0;
+            pause.paused.take_if(|paused| matches!(paused.by, PausedBy::Doubt { .. }));
+        }
+        // The provider answered, so the run of doubts is broken; but only a success shows that calls work again.
+        Outcome::NotRun if pause.paused.is_none() => pause.streak = 0,
+        Outcome::Unknown if limit > 0 => pause.streak += 1,
+        Outcome::NotRun | Outcome::Unknown => {}
+    }
+    if limit > 0 && pause.streak >= limit && pause.paused.is_none() {
+        begin(tx, upstream, &mut pause, PausedBy::Doubt { next_probe: tx.now() + BETWEEN_PROBES });
+    }
+    if pause != before {
+        tx.put(upstream.clone(), pause);
+    }
+    Ok(())
+}
+
+fn begin(tx: &mut Txn, upstream: &Text, pause: &mut Pause, by: PausedBy) {
+    let data = json!({ "upstream": upstream, "ambiguous_in_a_row": pause.streak, "manual": matches!(by, PausedBy::Operator(_)) });
+    event::raise(tx, EventType::UpstreamPaused, None, data);
+    pause.paused = Some(Paused { since: tx.now(), by });
+}
+
+pub struct SetPaused {
+    pub by: KeyId,
+    pub upstream: Text,
+    pub paused: bool,
+}
+
+impl Command for SetPaused {
+    type Output = Arc<Pause>;
+
+    fn names(&self, names: &mut Vec<Name>) {
+        names.extend([Name::Key(self.by), Name::Pause(self.upstream.clone())]);
+    }
+
+    fn decide(&self, tx: &mut Txn) -> Result<Arc<Pause>, Stop> {
+        let actor = key::authorise(tx, self.by, Right::Operate)?.actor();
+        let mut pause = load(tx, &self.upstream)?;
+        match pause.paused {
+            _ if !self.paused => pause = Pause::default(),
+            Some(Paused { by: PausedBy::Operator(_), .. }) => {}
+            _ => begin(tx, &self.upstream, &mut pause, PausedBy::Operator(actor)),
+        }
+        Ok(tx.put(self.upstream.clone(), pause))
+    }
+}
