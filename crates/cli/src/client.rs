@@ -164,10 +164,13 @@ impl Client {
         Ok(Self { http: http_client(&url)?, url, headers: HeaderMap::from_iter([(AUTHORIZATION, authorization)]) })
     }
 
-    /// Names the tenant whose accounts are meant, in place of the key's own.
-    pub fn set_tenant(&mut self, tenant: &str) {
-        let encoded = utf8_percent_encode(tenant, NON_ALPHANUMERIC).to_string();
-        self.headers.insert("atmost-tenant", encoded.try_into().expect("percent-encoding leaves only ASCII"));
+    /// Names the tenant whose accounts or subjects are meant, in place of the key's own.
+    pub fn for_tenant(mut self, tenant: Option<&str>) -> Self {
+        if let Some(tenant) = tenant {
+            let encoded = utf8_percent_encode(tenant, NON_ALPHANUMERIC).to_string();
+            self.headers.insert("atmost-tenant", encoded.try_into().expect("percent-encoding leaves only ASCII"));
+        }
+        self
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Reply<T>> {

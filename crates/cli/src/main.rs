@@ -12,7 +12,10 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::client::Refusal;
-use crate::commands::{accounts, audit, calls, check, completions, deliveries, demo, keys, resolve, serve};
+use crate::commands::{
+    accounts, approve, audit, calls, check, completions, deliveries, demo, deny, dependents, keys, repurchase, resolve,
+    serve, subject, upstreams,
+};
 use crate::output::{ClosedPipe, Format};
 
 #[global_allocator]
@@ -39,10 +42,23 @@ enum Command {
     Demo,
     /// List, create and revoke keys
     Keys(keys::Args),
+    /// List upstreams, pause one or resume it
+    Upstreams(upstreams::Args),
     /// List calls, show one, or fetch its answer
     Calls(calls::Args),
     /// End an ambiguous call, or many, by saying what the provider's bill shows
     Resolve(resolve::Args),
+    /// Show what a call would send, and approve it
+    Approve(approve::Args),
+    /// Refuse a call that has not been sent
+    Deny(deny::Args),
+    /// Let a subject's calls be bought again, which spends money
+    Repurchase(repurchase::Args),
+    /// Show a subject's generation, repurchases and dependents
+    #[command(alias = "subjects")]
+    Subject(subject::Args),
+    /// List what is built on subjects, or only what a repurchase has outdated
+    Dependents(dependents::Args),
     /// Show balances and statements; grant and refund credit
     Accounts(accounts::Args),
     /// List webhook deliveries, and retry them
@@ -75,8 +91,14 @@ fn run(command: Command, format: Format) -> Result<()> {
         Command::Check(args) => check::run(args, format),
         Command::Demo => block_on(demo::run(format)),
         Command::Keys(args) => keys::run(args, format),
+        Command::Upstreams(args) => block_on(upstreams::run(args, format)),
         Command::Calls(args) => block_on(calls::run(args, format)),
         Command::Resolve(args) => block_on(resolve::run(args, format)),
+        Command::Approve(args) => block_on(approve::run(args, format)),
+        Command::Deny(args) => block_on(deny::run(args, format)),
+        Command::Repurchase(args) => block_on(repurchase::run(args, format)),
+        Command::Subject(args) => block_on(subject::run(args, format)),
+        Command::Dependents(args) => block_on(dependents::run(args, format)),
         Command::Accounts(args) => block_on(accounts::run(args, format)),
         Command::Deliveries(args) => block_on(deliveries::run(args, format)),
         Command::Audit(args) => block_on(audit::run(args, format)),

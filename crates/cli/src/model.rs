@@ -32,6 +32,8 @@ pub struct Call {
     pub settled_at: Option<Timestamp>,
     pub request: Request,
     pub response: Option<Response>,
+    pub approval: Option<Approval>,
+    pub next_recovery_at: Option<Timestamp>,
     pub erased: bool,
     pub flags: Vec<String>,
     pub attempts: Vec<Attempt>,
@@ -55,8 +57,22 @@ pub struct Response {
 }
 
 #[derive(Deserialize)]
+pub struct Approval {
+    pub confirm: String,
+    pub action: String,
+    pub target: String,
+    pub headers: Vec<(String, String)>,
+    pub price_limit: Option<String>,
+    pub valid_for: String,
+    pub approver: Option<String>,
+    pub approved_at: Option<Timestamp>,
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
 pub struct Attempt {
     pub number: u32,
+    pub resend: bool,
     pub reference: String,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,

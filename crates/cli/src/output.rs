@@ -175,6 +175,11 @@ impl<const N: usize> LongTable<N> {
     }
 }
 
+/// Sets off a line of a caller's or provider's text, so that it cannot pose as our own words.
+pub fn quote(line: &str) -> String {
+    format!("| {line}")
+}
+
 pub fn indent(text: impl Display) -> String {
     text.to_string().lines().map(|line| format!("  {line}").trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

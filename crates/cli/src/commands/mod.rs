@@ -1,15 +1,22 @@
 //! A module per command, each with its `Args` and a `run`.
 
 pub mod accounts;
+pub mod approve;
 pub mod audit;
 pub mod calls;
 pub mod check;
 pub mod completions;
+mod consent;
 pub mod deliveries;
 pub mod demo;
+pub mod deny;
+pub mod dependents;
 pub mod keys;
+pub mod repurchase;
 pub mod resolve;
 pub mod serve;
+pub mod subject;
+pub mod upstreams;
 
 use std::path::PathBuf;
 

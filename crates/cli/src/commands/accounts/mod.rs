@@ -79,10 +79,7 @@ pub async fn run(Args { command, name, at, tenant, paging, connection }: Args, f
     let given = [command.is_some(), name.is_some(), paging != Paging::default()];
     one_form("accounts", "paging flags, a name or a subcommand", &given)?;
 
-    let mut client = connection.client()?;
-    if let Some(tenant) = &tenant {
-        client.set_tenant(tenant);
-    }
+    let client = connection.client()?.for_tenant(tenant.as_deref());
     match command.or(name.map(|name| Command::Show(show::Args { name, at }))).unwrap_or(Command::List(paging)) {
         Command::List(paging) => list::run(&client, &paging, format).await,
         Command::Show(args) => show::run(&client, &args, format).await,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::client::{Client, Paging};
 use crate::model::Call;
-use crate::output::{Format, Table, or_dash, shorten, time};
+use crate::output::{self, Format, Table, or_dash, shorten, time};
 
 /// Wide enough for a UUID, the usual idempotency key.
 const KEY_CHARS: usize = 36;
@@ -47,6 +47,9 @@ struct Filter {
 #[derive(Clone, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum State {
+    #[value(name = "awaiting_approval", alias = "awaiting-approval")]
+    AwaitingApproval,
+    Denied,
     Preparing,
     Submitting,
     Completed,
@@ -57,12 +60,18 @@ enum State {
 
 pub async fn run(client: &Client, args: &Args, format: Format) -> Result<()> {
     let if_empty = if *args == Args::default() { "No calls yet." } else { "No calls match." };
-    client.list(&["calls"], &args.filter, &args.paging).await?.print_page(format, if_empty, table)
+    let calls = client.list(&["calls"], &args.filter, &args.paging).await?;
+    calls.print_page(format, if_empty, table)?;
+    if format == Format::Text && calls.value.data.iter().any(|call| call.state == "awaiting_approval") {
+        output::note("`atmost approve ID` shows what a call would send, and asks; `atmost deny ID` refuses it.");
+    }
+    Ok(())
 }
 
 fn table(calls: &[Call]) -> Table {
-    let mut table =
-        Table::new(&["ID", "STATE", "CREATED", "UPSTREAM", "REQUEST", "KEY", "ACCOUNT", "HELD", "CHARGED", "FLAGS"]);
+    let mut table = Table::new(&[
+        "ID", "STATE", "CREATED", "UPSTREAM", "REQUEST", "KEY", "ACCOUNT", "HELD", "CHARGED", "FLAGS", "RECOVERY",
+    ]);
     for call in calls {
         table.row([
             &call.id,
@@ -75,12 +84,16 @@ fn table(calls: &[Call]) -> Table {
             &or_dash(call.held.as_ref()),
             &or_dash(call.charged.as_ref()),
             &or_dash((!call.flags.is_empty()).then(|| call.flags.join(","))),
+            &or_dash(call.next_recovery_at.map(time)),
         ]);
     }
     table.align_right(7..9);
     // Calls without a price would only be trailed by dashes.
     if calls.iter().all(|call| call.account.is_none() && call.flags.is_empty()) {
         table.hide(6..10);
+    }
+    if calls.iter().all(|call| call.next_recovery_at.is_none()) {
+        table.hide(10..11);
     }
     table
 }

@@ -1,7 +1,7 @@
 //! `atmost calls`
 
+pub mod body;
 mod list;
-mod response;
 pub mod show;
 
 use anyhow::Result;
@@ -38,7 +38,9 @@ enum Command {
         id: String,
     },
     /// Print a call's stored answer, or what did arrive for one attempt
-    Response(response::Args),
+    Response(body::ResponseArgs),
+    /// Print the request body that a call kept for approval, async sending or recovery
+    Request(body::Args),
     /// Erase a call's stored bodies; the call stays, and is not bought again
     Erase {
         #[arg(value_parser = id_parser("call", "calls"))]
@@ -57,7 +59,8 @@ pub async fn run(Args { command, id, list, connection }: Args, format: Format) -
     match command.or(id.map(|id| Command::Show { id })).unwrap_or(Command::List(list)) {
         Command::List(args) => list::run(&client, &args, format).await,
         Command::Show { id } => show::run(&client, &id, format).await,
-        Command::Response(args) => response::run(&client, &args).await,
+        Command::Response(args) => body::response(&client, &args).await,
+        Command::Request(args) => body::request(&client, &args).await,
         Command::Erase { id, yes } => erase(&client, &id, yes, format).await,
     }
 }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::response::Body;
+use super::body::Body;
 use crate::client::Client;
-use crate::model::{Attempt, Call, Event, Request, Response};
-use crate::output::{self, Format, Table, as_text, indent, or_dash, size, time};
+use crate::model::{Approval, Attempt, Call, Event, Request, Response};
+use crate::output::{self, Format, Table, as_text, indent, or_dash, quote, shell_word, size, time};
 
 const EXCERPT_BYTES: usize = 600;
 const EXCERPT_LINES: usize = 12;
@@ -20,8 +20,11 @@ pub async fn run(client: &Client, id: &str, format: Format) -> Result<()> {
 
 pub async fn describe(client: &Client, call: &Call) -> String {
     let mut sections = vec![overview(call).to_string(), request(&call.request)];
+    sections.extend(call.approval.as_ref().map(|it| format!("Approval\n{}", indent(approval(it)))));
     for attempt in &call.attempts {
-        let mut section = format!("Attempt {}\n{}", attempt.number, indent(attempt_fields(attempt, &call.history)));
+        let kind = if attempt.resend { " (a re-send by recovery, under the same reference)" } else { "" };
+        let fields = indent(attempt_fields(attempt, &call.history));
+        let mut section = format!("Attempt {}{kind}\n{fields}", attempt.number);
         if let Some(excerpt) = evidence(client, call, attempt).await {
             section = format!("{section}\n{}", indent(indent(excerpt)));
         }
@@ -35,11 +38,14 @@ pub async fn describe(client: &Client, call: &Call) -> String {
 /// A call's state, with what it means for the caller and the bill.
 pub fn state(call: &Call) -> String {
     let meaning = match call.state.as_str() {
-        "preparing" => "not sent yet; the next request for it sends it",
+        "awaiting_approval" => "it is not sent until someone approves it",
+        "denied" => "it was refused, and is not sent",
+        "preparing" => "not sent yet; the next request for it sends it, and an async call goes by itself",
         "submitting" => "sent, and the provider has not answered yet",
         "completed" if call.erased => "answered; the answer has been erased, and is not bought again",
         "completed" => "answered; a repeat gets the stored answer",
         "failed" => "it did not run; a repeat sends it again",
+        "ambiguous" if call.next_recovery_at.is_some() => "it may have been billed; recovery is trying to find out",
         "ambiguous" => "it may have been billed, and there is no answer; it is not sent again",
         "lost" => "it has no answer, and is not sent again",
         _ => return call.state.clone(),
@@ -60,6 +66,7 @@ fn overview(call: &Call) -> Table {
     table
         .field("Call", &call.id)
         .field("State", state(call))
+        .optional_field("Next recovery", call.next_recovery_at.map(time))
         .optional_field("Flags", (!call.flags.is_empty()).then(|| flags(call)))
         .field("Upstream", &call.upstream)
         .field("Tenant", &call.tenant)
@@ -84,6 +91,23 @@ fn request(request: &Request) -> String {
         table.field(name, value);
     }
     format!("Request\n{}", indent(table))
+}
+
+/// What an approval covers, but for the payload, and who gave it.
+pub fn approval(approval: &Approval) -> Table {
+    let mut table = Table::fields();
+    table.field("Action", &approval.action).field("Target", &approval.target);
+    for (name, value) in &approval.headers {
+        table.field("Header", format_args!("{name}: {value}"));
+    }
+    let limit = approval.price_limit.as_ref().map(|limit| format!("{limit} credits"));
+    let expiry = approval.expires_at.map_or_else(|| format!("{} after it is approved", approval.valid_for), time);
+    table
+        .field("Price limit", limit.as_deref().unwrap_or("none; the route has no price in credits"))
+        .optional_field("Approved", approval.approved_at.map(time))
+        .optional_field("Approver", approval.approver.as_ref())
+        .field("Expires", expiry);
+    table
 }
 
 fn attempt_fields(attempt: &Attempt, history: &[Event]) -> Table {
@@ -111,20 +135,20 @@ fn response(response: &Response) -> String {
     format!("status {}, {}", response.status, body(response.bytes, response.content_type.as_deref()))
 }
 
-fn body(bytes: u64, content_type: Option<&str>) -> String {
+pub fn body(bytes: u64, content_type: Option<&str>) -> String {
     match content_type {
         None | Some("") => size(bytes),
         Some(content_type) => format!("{} of {content_type}", size(bytes)),
     }
 }
 
-/// The start of what arrived for an attempt that brought no answer, set off so that it cannot pose as our own words.
+/// The start of what arrived for an attempt that brought no answer.
 async fn evidence(client: &Client, call: &Call, attempt: &Attempt) -> Option<String> {
     let received = attempt.received.as_ref()?;
     if attempt.outcome == "answered" || call.erased || received.bytes == 0 {
         return None;
     }
-    let start = async { Body::open(client, &call.id, Some(attempt.number)).await?.start(EXCERPT_BYTES).await };
+    let start = async { Body::response(client, &call.id, Some(attempt.number)).await?.start(EXCERPT_BYTES).await };
     let start = match start.await {
         Ok(start) => start,
         // The rest of the call is still worth showing.
@@ -132,7 +156,7 @@ async fn evidence(client: &Client, call: &Call, attempt: &Attempt) -> Option<Str
     };
 
     let text = as_text(&start).unwrap_or_default().trim_end();
-    let mut lines: Vec<_> = text.lines().take(EXCERPT_LINES).map(|line| format!("| {line}")).collect();
+    let mut lines: Vec<_> = text.lines().take(EXCERPT_LINES).map(quote).collect();
     if lines.is_empty() || text.lines().count() > EXCERPT_LINES || received.bytes > EXCERPT_BYTES as u64 {
         lines.push(format!("All of it: atmost calls response {} --attempt {}", call.id, attempt.number));
     }
@@ -157,12 +181,36 @@ fn decisions(history: &[Event]) -> Option<String> {
 }
 
 fn next_steps(call: &Call) -> Option<String> {
+    let deny = format!("atmost deny {} --reason \"...\"", call.id);
+    match call.state.as_str() {
+        "awaiting_approval" => Some(format!(
+            "To see all that it would send, and approve it:\n  atmost approve {}\nTo refuse it:\n  {deny}",
+            call.id
+        )),
+        "preparing" | "failed" if call.approval.is_some() => Some(format!("To stop it from being sent:\n  {deny}")),
+        "preparing" => Some(format!("To withdraw it:\n  {deny}")),
+        "completed" => Some(format!("To see what buying it again would do:\n  {}", preview_repurchase(call))),
+        _ => ways_to_resolve(call),
+    }
+}
+
+fn preview_repurchase(call: &Call) -> String {
+    let subject = shell_word(call.subject.as_ref().unwrap_or(&call.id));
+    let end_of_flags = if subject.starts_with('-') { "-- " } else { "" };
+    let tenant = format!("--tenant={}", shell_word(&call.tenant));
+    format!("atmost repurchase --dry-run {tenant} {end_of_flags}{subject}")
+}
+
+fn ways_to_resolve(call: &Call) -> Option<String> {
     // Naming the attempt keeps a command that is pasted later from judging one that nobody looked at.
     let attempt = call.attempts.last()?.number;
     let resolve = |verdict| format!("atmost resolve {} --attempt {attempt} {verdict} --reason \"...\"", call.id);
+    let recovery =
+        call.next_recovery_at.map(time).map(|at| format!("Recovery tries again at {at}, so you can wait.\n"));
+    let recovery = recovery.unwrap_or_default();
     match call.state.as_str() {
         "ambiguous" => Some(format!(
-            "Look for attempt {attempt} on the provider's bill, then end the call with one of these.\n  \
+            "{recovery}Look for attempt {attempt} on the provider's bill, then end the call with one of these.\n  \
              It was not billed, so it may be sent again:\n    {}\n  \
              It was billed, and you have the answer:\n    {}\n  \
              It was billed, and the answer is gone (add --allow-paid-rerun to buy it again):\n    {}\n  \

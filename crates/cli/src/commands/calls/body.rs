@@ -1,10 +1,10 @@
-//! `atmost calls response`
+//! `atmost calls request` and `atmost calls response`
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::client::Client;
 use crate::model::id_parser;
@@ -18,16 +18,29 @@ const CUT_SHORT: &str = "the download was cut short; run the command again";
 pub struct Args {
     #[arg(value_parser = id_parser("call", "calls"))]
     id: String,
-    /// Instead of the answer, what did arrive for this attempt that brought none
-    #[arg(long, value_name = "N")]
-    attempt: Option<u32>,
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
-pub async fn run(client: &Client, args: &Args) -> Result<()> {
-    let body = Body::open(client, &args.id, args.attempt).await?;
+#[derive(clap::Args)]
+pub struct ResponseArgs {
+    #[command(flatten)]
+    body: Args,
+    /// Instead of the answer, what did arrive for this attempt that brought none
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+}
+
+pub async fn request(client: &Client, args: &Args) -> Result<()> {
+    deliver(Body::request(client, &args.id).await?, args).await
+}
+
+pub async fn response(client: &Client, ResponseArgs { body: args, attempt }: &ResponseArgs) -> Result<()> {
+    deliver(Body::response(client, &args.id, *attempt).await?, args).await
+}
+
+async fn deliver(body: Body, args: &Args) -> Result<()> {
     match &args.output {
         Some(path) => {
             let cannot_write = || format!("cannot write {}", path.display());
@@ -39,10 +52,10 @@ pub async fn run(client: &Client, args: &Args) -> Result<()> {
     }
 }
 
-/// A terminal gets text, escaped; only files and pipes get the provider's exact bytes.
+/// A terminal gets text, escaped; only files and pipes get the exact bytes.
 async fn display(body: Body) -> Result<()> {
     let start = body.start(TERMINAL_BYTES).await?;
-    let text = as_text(&start).context("the answer is not text; save it with --output FILE, or pipe it")?;
+    let text = as_text(&start).context("the body is not text; save it with --output FILE, or pipe it")?;
     output::print(text.replace("\r\n", "\n").trim_end())?;
     if start.len() == TERMINAL_BYTES {
         output::note(format_args!("That is the first {}; --output FILE saves it all.", size(TERMINAL_BYTES as u64)));
@@ -54,8 +67,18 @@ async fn display(body: Body) -> Result<()> {
 pub struct Body(reqwest::Response);
 
 impl Body {
+    /// Opens the request that a call kept.
+    pub async fn request(client: &Client, call: &str) -> Result<Self> {
+        let response = client.download(&["calls", call, "request"]).await?;
+        ensure!(
+            response.headers().get("atmost-kept").is_none_or(|kept| kept != "false"),
+            "the request of {call} was not kept, or has been erased; `atmost calls {call}` shows its summary"
+        );
+        Ok(Self(response))
+    }
+
     /// Opens a call's answer, or what arrived for one of its attempts.
-    pub async fn open(client: &Client, call: &str, attempt: Option<u32>) -> Result<Self> {
+    pub async fn response(client: &Client, call: &str, attempt: Option<u32>) -> Result<Self> {
         let response = match attempt {
             Some(number) => client.download(&["calls", call, "attempts", &number.to_string(), "response"]).await,
             None => client.download(&["calls", call, "response"]).await,
