@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Refusal, Time};
 
 /// 2026-01-01. The 51 bits above the slot count microseconds from here until 2097.
-const EPOCH: Time = Time(1_767_225_600_000_000);
+pub(crate) const EPOCH: Time = Time(1_767_225_600_000_000);
 const SLOT_BITS: u32 = 12;
 
 /// Makes ids for one node. The slot keeps nodes apart, and the time keeps a restored store from reusing an id.
@@ -21,9 +21,11 @@ pub struct Ids {
 }
 
 impl Ids {
+    pub const SLOTS: u64 = 1 << SLOT_BITS;
+
     /// `floor` is an id already in use: new ones stay above it even if the clock went back.
     pub fn new(slot: u64, floor: i64) -> Self {
-        Self { slot: (slot % (1 << SLOT_BITS)) as i64, last_tick: AtomicI64::new(floor >> SLOT_BITS) }
+        Self { slot: (slot % Self::SLOTS) as i64, last_tick: AtomicI64::new(floor >> SLOT_BITS) }
     }
 
     pub fn next<I: From<i64>>(&self, now: Time) -> I {

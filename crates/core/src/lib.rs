@@ -10,10 +10,12 @@ pub mod due;
 pub mod event;
 pub mod id;
 pub mod key;
+pub mod node;
 pub mod pause;
 pub mod price;
 pub mod refusal;
 pub mod request;
+pub mod restore;
 pub mod route;
 pub mod row;
 pub mod stream;
@@ -35,8 +37,11 @@ pub const MAX_NAME_BYTES: usize = 255;
 
 /// Checks a name that a user chose. Stores rely on names having no control characters, and join them with one.
 pub fn name(what: &str, text: &str) -> Result<Text, Refusal> {
-    if text.is_empty() || text.len() > MAX_NAME_BYTES || text.chars().any(char::is_control) {
-        return Err(Refusal::Invalid(format!("{what} must be 1 to {MAX_NAME_BYTES} bytes with no control characters")));
+    // URL libraries drop `.` and `..` from a path, so nothing with such a name could be asked for.
+    if matches!(text, "" | "." | "..") || text.len() > MAX_NAME_BYTES || text.chars().any(char::is_control) {
+        return Err(Refusal::Invalid(format!(
+            "{what} must be 1 to {MAX_NAME_BYTES} bytes, not just dots, with no control characters"
+        )));
     }
     Ok(text.into())
 }

@@ -86,11 +86,13 @@ pub struct Meter<'a> {
     quote: &'a Quote,
     /// For each metered rate, the latest quantity seen. Streams report running totals.
     seen: Vec<Option<Decimal>>,
+    /// A quantity was there, but was not a number of zero or more.
+    is_garbled: bool,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(quote: &'a Quote) -> Self {
-        Self { quote, seen: vec![None; quote.metered.len()] }
+        Self { quote, seen: vec![None; quote.metered.len()], is_garbled: false }
     }
 
     fn usage(&self) -> impl Iterator<Item = (usize, &'a Text)> + use<'a> {
@@ -107,7 +109,15 @@ impl<'a> Meter<'a> {
 
     pub fn read_fields(&mut self, fields: &Fields) {
         for (index, pointer) in self.usage() {
-            self.seen[index] = fields.quantity(pointer).ok().flatten();
+            self.read(index, fields, pointer);
+        }
+    }
+
+    fn read(&mut self, index: usize, fields: &Fields, pointer: &str) {
+        let is_null = fields.get(pointer).is_ok_and(|field| field.is_some_and(|it| it.text.as_deref() == Some("null")));
+        match fields.quantity(pointer) {
+            Ok(quantity) => self.seen[index] = quantity.or(self.seen[index]),
+            Err(_) => self.is_garbled |= !is_null,
         }
     }
 
@@ -115,6 +125,7 @@ impl<'a> Meter<'a> {
         for (seen, rate) in self.seen.iter_mut().zip(&self.quote.metered) {
             if let Quantity::Header(name) = &rate.of {
                 *seen = header(name).and_then(|text| number(text.trim())).filter(|quantity| *quantity >= Decimal::ZERO);
+                self.is_garbled |= seen.is_none() && header(name).is_some();
             }
         }
     }
@@ -132,15 +143,17 @@ impl<'a> Meter<'a> {
             let wrapped = wrapped.into_iter().filter(|place| self.usage().all(|(_, other)| other != place));
             let places: Vec<_> = [pointer.clone()].into_iter().chain(wrapped).collect();
             if let Ok(Content { fields, .. }) = Content::read(&Framing::json(), data, places.clone()) {
-                let found = places.iter().find_map(|place| fields.quantity(place).ok().flatten());
-                self.seen[index] = found.or(self.seen[index]);
+                places.iter().for_each(|place| self.read(index, &fields, place));
             }
         }
     }
 
-    /// `None` if the price depends on usage and none was reported. One quantity that is absent beside others is zero.
+    /// `None` if the price depends on usage and none, or nonsense, was reported. One quantity that is absent beside others is zero.
     pub fn cost(&self) -> Option<Amount> {
-        let is_reported = self.seen.is_empty() || self.seen.iter().any(Option::is_some);
+        let any_seen = |of: Vec<usize>| of.is_empty() || of.iter().any(|index| self.seen[*index].is_some());
+        let is_reported = !self.is_garbled
+            && any_seen(self.usage().map(|(index, _)| index).collect())
+            && any_seen((0..self.seen.len()).collect());
         let mut rates = self.quote.metered.iter().zip(&self.seen);
         let exact = rates.try_fold(self.quote.known, |sum, (rate, seen)| rate.add_to(sum, seen.unwrap_or_default()));
         Amount::rounded_up(exact.filter(|_| is_reported)?)

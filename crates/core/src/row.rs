@@ -5,16 +5,18 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    Text,
+    Refusal, Text,
     body::Chunk,
     call::{Call, Doubt, Identity},
     credit::{Account, AccountId, Entry, Lot, Refund, Restore, Spend, SpendId, Waiting},
     digest::Digest,
     due::{Due, Task},
     event::{Delivery, Event},
-    id::{BodyId, CallId, DeliveryId, EventId, KeyId},
+    id::{BodyId, CallId, DeliveryId, EventId, KeyId, NodeId},
     key::Key,
+    node::Node,
     pause::Pause,
+    restore::Restoration,
     route::KnownUpstream,
     subject::{Dependent, Link, Subject},
 };
@@ -45,6 +47,8 @@ macro_rules! records {
         #[serde(untagged)]
         pub enum Row {
             $($record(Arc<$record>),)*
+            /// What is stored cannot be read. Only the commands that need this row fail.
+            Damaged(String),
         }
 
         impl Kind {
@@ -60,6 +64,14 @@ macro_rules! records {
         }
 
         impl Row {
+            /// The record, or the reason why a command that needs it cannot go on.
+            pub fn read<R: Record>(&self) -> Result<Option<Arc<R>>, Refusal> {
+                match self {
+                    Self::Damaged(why) => Err(Refusal::StoreUnavailable(why.clone())),
+                    row => Ok(R::from_row(row).cloned()),
+                }
+            }
+
             pub fn from_json(kind: Kind, json: &str) -> serde_json::Result<Self> {
                 match kind {
                     $(Kind::$record => serde_json::from_str(json).map(Self::$record),)*
@@ -88,6 +100,8 @@ macro_rules! records {
 records! {
     Key by KeyId,
     KnownUpstream by Text,
+    Restoration by (),
+    Node by NodeId,
     Doubt by Digest,
     Identity by Digest,
     Call by CallId,

@@ -45,6 +45,13 @@ pub enum Write {
     Delete(Name),
 }
 
+impl Write {
+    pub fn name(&self) -> &Name {
+        let (Self::Insert(name, _) | Self::Put(name, _) | Self::Delete(name)) = self;
+        name
+    }
+}
+
 #[derive(Clone)]
 struct Slot {
     row: Option<Row>,
@@ -94,7 +101,7 @@ impl Txn {
     pub fn get<R: Record>(&self, key: R::Key) -> Result<Option<Arc<R>>, Stop> {
         let name = R::name(key);
         match self.slots.get(&name) {
-            Some(slot) => Ok(slot.row.as_ref().and_then(R::from_row).cloned()),
+            Some(slot) => Ok(slot.row.as_ref().map_or(Ok(None), Row::read)?),
             None => Err(Stop::Unloaded(vec![name])),
         }
     }

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use atmost_core::{Txn, txn::Context};
 use tokio::sync::mpsc;
 
-use crate::{Clock, Error, job::Job, store::Writer};
+use crate::{
+    Clock, Error,
+    job::Job,
+    store::{Commit, Writer},
+};
 
 const MAX_BATCH: usize = 1024;
 const QUIET: Duration = Duration::from_secs(1);
@@ -32,28 +36,42 @@ pub(crate) async fn write_all(
         {
             jobs.push(job);
         }
-        jobs = write_batch(&mut *writer, jobs, &clock, &context).await;
+        jobs = match write_batch(&mut *writer, jobs, &clock, &context).await {
+            Ok(left) => left,
+            Err((failed, error)) => {
+                tracing::error!(%error, commands = failed.len(), "the store could not take a batch");
+                failed.into_iter().for_each(|job| job.reply(Err(error.clone())));
+                // What queued behind a store that hangs has waited long enough.
+                let unavailable = Error::Unavailable(error.to_string());
+                std::iter::from_fn(|| queue.try_recv().ok()).for_each(|job| job.reply(Err(unavailable.clone())));
+                Jobs::new()
+            }
+        };
     }
 }
 
-/// Returns the jobs that need more rows. They go in the next batch, so a store still takes all its locks at once.
-async fn write_batch(writer: &mut dyn Writer, mut jobs: Jobs, clock: &Clock, context: &Arc<Context>) -> Jobs {
+/// Returns the jobs that must run again, such as those that need more rows. They go in the next batch, so that a
+/// store still takes all its locks at once.
+async fn write_batch(
+    writer: &mut dyn Writer,
+    mut jobs: Jobs,
+    clock: &Clock,
+    context: &Arc<Context>,
+) -> Result<Jobs, (Jobs, Error)> {
     let mut names = Vec::with_capacity(jobs.len() * 4);
     jobs.iter().for_each(|job| job.names(&mut names));
     names.sort_unstable();
     names.dedup();
-    let mut undecided = Jobs::new();
-    let committed = match writer.begin(&names).await {
-        Ok(rows) => {
-            let mut tx = Txn::new(clock(), context.clone(), names.into_iter().zip(rows));
-            undecided.extend(jobs.extract_if(.., |job| !job.decide(&mut tx)));
-            writer.commit(tx.into_writes()).await.map_err(|error| Error::Unconfirmed(error.to_string()))
-        }
-        Err(error) => Err(error.into()),
+    let rows = match writer.begin(&names).await {
+        Ok(rows) => rows,
+        Err(error) => return Err((jobs, error.into())),
     };
-    if let Err(error) = &committed {
-        tracing::error!(%error, commands = jobs.len(), "the store could not take a batch");
+    let mut tx = Txn::new(clock(), context.clone(), names.into_iter().zip(rows));
+    jobs.iter_mut().for_each(|job| job.decide(&mut tx));
+    match writer.commit(tx.into_writes()).await {
+        Ok(Commit::Done) => jobs.extract_if(.., |job| job.is_decided()).for_each(|job| job.reply(Ok(()))),
+        Ok(Commit::Again) => {}
+        Err(error) => return Err((jobs, Error::Unconfirmed(error.to_string()))),
     }
-    jobs.into_iter().for_each(|job| job.reply(committed.clone()));
-    undecided
+    Ok(jobs)
 }

@@ -10,8 +10,10 @@ use crate::Error;
 pub(crate) trait Job: Send {
     fn names(&self, names: &mut Vec<Name>);
 
-    /// Returns `false` if the command needs more rows, which `names` will then include.
-    fn decide(&mut self, tx: &mut Txn) -> bool;
+    fn decide(&mut self, tx: &mut Txn);
+
+    /// `false` if the command needs more rows, which `names` will now include.
+    fn is_decided(&self) -> bool;
 
     /// Even a refusal waits for the commit, since it may rest on a neighbour's write.
     fn reply(self: Box<Self>, committed: Result<(), Error>);
@@ -37,7 +39,7 @@ impl<C: Command> Job for Queued<C> {
         names.extend_from_slice(&self.discovered);
     }
 
-    fn decide(&mut self, tx: &mut Txn) -> bool {
+    fn decide(&mut self, tx: &mut Txn) {
         // A panic is a broken invariant in one command. Its writes are undone, and its neighbours carry on.
         let decision = tx.all_or_nothing(|tx| match catch_unwind(AssertUnwindSafe(|| self.command.decide(tx))) {
             Ok(decision) => decision.map_err(Some),
@@ -52,6 +54,9 @@ impl<C: Command> Job for Queued<C> {
             }
             Err(None) => Some(Err(Error::Unavailable("a bug in atmost stopped this command; see its log".into()))),
         };
+    }
+
+    fn is_decided(&self) -> bool {
         self.decided.is_some()
     }
 

@@ -5,6 +5,7 @@
 
 mod batch;
 mod job;
+mod lease;
 mod pages;
 mod permit;
 pub mod store;
@@ -12,16 +13,21 @@ pub mod store;
 use std::{future::Future, sync::Arc};
 
 use atmost_core::{
-    Command, Refusal, Stop, Time, Txn,
+    Command, Period, Refusal, Stop, Time, Txn,
     call::{Admission, Admit},
     id::NodeId,
-    row::Record,
+    node::Heartbeat,
+    row::{Record, Row},
     txn::Context,
 };
-use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio::{
+    sync::mpsc::{self, error::TrySendError},
+    time::Instant,
+};
 
 use self::{
     job::Job,
+    lease::Lease,
     store::{CallFilter, Query, Reader, StoreError, Writer},
 };
 pub use self::{pages::CallPages, permit::SendPermit};
@@ -63,6 +69,7 @@ pub struct Engine {
     node: NodeId,
     clock: Clock,
     context: Arc<Context>,
+    lease: Arc<Lease>,
     reader: Arc<dyn Reader>,
     queue: mpsc::Sender<Box<dyn Job>>,
 }
@@ -79,7 +86,7 @@ impl Engine {
         let (queue, jobs) = mpsc::channel(MAX_QUEUED);
         let context = Arc::new(context);
         let writing = batch::write_all(writer, jobs, clock.clone(), context.clone());
-        (Self { node: context.ids.next(clock()), clock, context, reader, queue }, writing)
+        (Self { node: context.ids.next(clock()), clock, context, lease: Arc::default(), reader, queue }, writing)
     }
 
     pub fn node(&self) -> NodeId {
@@ -127,20 +134,37 @@ impl Engine {
 
     /// The only source of permits: one is made here, after the commit of its intent has been confirmed.
     pub async fn admit(&self, admit: Admit) -> Result<Admission<SendPermit>, Error> {
+        let asked_at = Instant::now();
+        if admit.sender.is_some() && !self.lease.is_unbroken_since(asked_at) {
+            return Err(Error::Unavailable("this node has lost touch with the database".into()));
+        }
         let admission = if admit.sender.is_some() { self.run(admit).await } else { self.ask(admit).await };
         Ok(match admission? {
-            Admission::Send(intent) => Admission::Send(SendPermit::after_commit(intent)),
+            Admission::Send(intent) => Admission::Send(SendPermit::after_commit(intent, asked_at, self.lease.clone())),
             Admission::Sendable { approved } => Admission::Sendable { approved },
             Admission::Unkept => Admission::Unkept,
             Admission::Existing(call) => Admission::Existing(call),
         })
     }
 
-    pub async fn get<R: Record>(&self, key: R::Key) -> Result<Option<Arc<R>>, Error> {
-        let row = self.reader.load(&[R::name(key)]).await?.pop().flatten();
-        Ok(row.as_ref().and_then(R::from_row).cloned())
+    /// Tells the other nodes of a shared store that this one lives. From the first, its permits depend on its lease.
+    pub async fn heartbeat(&self, lease: Period) -> Result<(), Error> {
+        let asked_at = Instant::now();
+        self.run(Heartbeat { node: self.node, lease }).await?;
+        self.lease.renew(asked_at, lease.duration());
+        Ok(())
     }
 
+    pub fn has_had_lease_for(&self, period: Period) -> bool {
+        Instant::now().checked_sub(period.duration()).is_some_and(|then| self.lease.is_unbroken_since(then))
+    }
+
+    pub async fn get<R: Record>(&self, key: R::Key) -> Result<Option<Arc<R>>, Error> {
+        let row = self.reader.load(&[R::name(key)]).await?.pop().flatten();
+        Ok(row.as_ref().map_or(Ok(None), Row::read)?)
+    }
+
+    /// Leaves out rows that are damaged. The store has logged them.
     pub async fn list<R: Record>(&self, query: Query) -> Result<Vec<Arc<R>>, Error> {
         Ok(self.reader.list(query).await?.iter().filter_map(R::from_row).cloned().collect())
     }

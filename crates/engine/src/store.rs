@@ -16,6 +16,13 @@ use atmost_core::{
 #[error("{0}")]
 pub struct StoreError(pub String);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Commit {
+    Done,
+    /// Nothing was written: the batch turned out to need stronger locks, which the next `begin` will take.
+    Again,
+}
+
 /// One batch at a time: `begin`, then `commit`. A `begin` abandons whatever the last one left open.
 #[async_trait]
 pub trait Writer: Send {
@@ -23,7 +30,7 @@ pub trait Writer: Send {
     async fn begin(&mut self, names: &[Name]) -> Result<Vec<Option<Row>>, StoreError>;
 
     /// Makes all the writes durable, or none. After an error, nobody knows which.
-    async fn commit(&mut self, writes: Vec<Write>) -> Result<(), StoreError>;
+    async fn commit(&mut self, writes: Vec<Write>) -> Result<Commit, StoreError>;
 
     /// Called now and then while there is nothing to write.
     fn tidy(&mut self) {}

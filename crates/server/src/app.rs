@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use atmost_core::{
-    Text,
+    Refusal, Text,
     call::{Call, Received},
     price::Meter,
 };
@@ -14,6 +14,7 @@ use crate::{
     config::{Limits, Webhook},
     gateway::Flights,
     metrics::Metrics,
+    outbox::Outbox,
     spool::Spool,
     upstream::Upstream,
 };
@@ -23,20 +24,29 @@ pub struct App {
     pub engine: Engine,
     pub limits: Limits,
     pub upstreams: BTreeMap<Text, Arc<Upstream>>,
-    pub webhooks: Vec<Arc<Webhook>>,
+    pub webhooks: Vec<Webhook>,
     pub keys: Keys,
     pub metrics: Metrics,
     pub bodies: Bodies,
     pub flights: Flights,
-    pub spool_folder: Arc<Path>,
+    pub outbox: Outbox,
+    /// The data folder.
+    pub data: Arc<Path>,
+    /// Whether other nodes may be using the store.
+    pub is_shared: bool,
     /// Attempts under way. A stopping server waits for them.
     pub attempts: TaskTracker,
     pub stopping: CancellationToken,
 }
 
 impl App {
+    pub fn webhook(&self, receiver: &str) -> Result<&Webhook, Refusal> {
+        let webhook = self.webhooks.iter().find(|webhook| webhook.subscription.receiver == receiver);
+        webhook.ok_or_else(|| Refusal::not_found("[[webhooks]] table with the name", receiver))
+    }
+
     pub fn new_spool(&self) -> Arc<Spool> {
-        Arc::new(Spool::new(self.spool_folder.clone()))
+        Arc::new(Spool::new(self.data.clone()))
     }
 
     /// Makes an answer to `call` of bytes that did not come from an attempt, but from an operator or a lookup.

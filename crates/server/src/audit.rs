@@ -92,7 +92,9 @@ impl AccountAudit<'_> {
     ) -> Result<(), Error> {
         while self.rebuilt.sequence < through {
             let (after, limit) = (self.rebuilt.sequence, (through - self.rebuilt.sequence).min(PAGE.into()) as u32);
-            let entries = self.engine.list::<Entry>(Query::Entries { account: self.id.clone(), after, limit }).await?;
+            let mut entries =
+                self.engine.list::<Entry>(Query::Entries { account: self.id.clone(), after, limit }).await?;
+            entries.retain(|entry| entry.sequence <= through);
             let witnesses: Vec<_> = entries.iter().filter_map(|entry| self.rebuilt.witness(entry)).collect();
             let mut witnesses = self.engine.reader().load(&witnesses).await?.into_iter();
             for entry in &entries {

@@ -1,7 +1,7 @@
 //! The folder that holds a node's database, first keys and temporary bodies.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder, File, TryLockError},
     io::Write,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
 pub const DATABASE: &str = "atmost.db";
+
+pub const SCRATCH_PREFIX: &str = ".atmost-scratch-";
 
 pub struct DataFolder {
     pub path: PathBuf,
@@ -24,7 +26,7 @@ impl DataFolder {
         DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
         let lock = private_file(&path.join("lock")).with_context(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }).inspect(Self::remove_scratch),
             Err(TryLockError::WouldBlock) => bail!(
                 "the data folder {} is in use by another atmost process; stop that one, or choose another with --data",
                 path.display()
@@ -33,11 +35,43 @@ impl DataFolder {
         }
     }
 
-    pub fn database(&self) -> Result<PathBuf> {
-        let path = self.path.join(DATABASE);
-        // SQLite would let everyone read it, and gives its other files the mode of this one.
-        private_file(&path).with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(path)
+    /// For commands that would otherwise make an empty store in a mistyped folder.
+    pub fn open_existing(path: &Path) -> Result<Self> {
+        if !path.join(DATABASE).exists() {
+            bail!("there is no store in {}; name the server's data folder with --data", path.display());
+        }
+        Self::open(path)
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    /// Moves the database, if there is one, into a new folder, and returns that.
+    pub fn set_database_aside(&self) -> Result<Option<PathBuf>> {
+        if !self.database().exists() {
+            return Ok(None);
+        }
+        let aside = tempfile::Builder::new().prefix("before-restore-").tempdir_in(&self.path)?.keep();
+        for name in ["", "-wal", "-shm"].map(|suffix| format!("{DATABASE}{suffix}")) {
+            if self.path.join(&name).exists() {
+                fs::rename(self.path.join(&name), aside.join(&name))?;
+            }
+        }
+        Ok(Some(aside))
+    }
+
+    /// A backup or restore that was killed leaves one as large as the store.
+    fn remove_scratch(&self) {
+        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+    }
+
+    pub fn read(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.path.join(name)).ok()
     }
 
     /// Writes a file that only its owner can read, whole or not at all.
@@ -47,11 +81,21 @@ impl DataFolder {
             let mut file = NamedTempFile::new_in(&self.path)?;
             writeln!(file, "{secret}")?;
             file.persist(&path)?.sync_all()?;
-            File::open(&self.path)?.sync_all()
+            sync(&self.path)
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
     }
+}
+
+/// Makes the names in a folder durable.
+pub fn sync(folder: &Path) -> std::io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Makes a file that only its owner can read, unless it exists.
+pub fn create_private(path: &Path) -> std::io::Result<()> {
+    if path.exists() { Ok(()) } else { private_file(path).map(drop) }
 }
 
 fn private_file(path: &Path) -> std::io::Result<File> {

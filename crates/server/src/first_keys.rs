@@ -21,8 +21,11 @@ pub async fn ensure(engine: &Engine, folder: &DataFolder) -> Result<()> {
     if engine.list::<Key>(Query::All { kind: Kind::Key, after: None, limit: 1 }).await?.is_empty() {
         // The files come first: a crash in between must not leave keys whose tokens nobody has.
         let (operator, caller) = (auth::new_token(), auth::new_token());
-        folder.write_secret(OPERATOR_FILE, &operator)?;
-        folder.write_secret("caller.key", &caller)?;
+        for (file, token) in [(OPERATOR_FILE, &operator), ("caller.key", &caller)] {
+            // One that is there belongs to another store, which may still need it.
+            folder.read(file).map(|old| folder.write_secret(&format!("{file}.old"), old.trim())).transpose()?;
+            folder.write_secret(file, token)?;
+        }
         engine.run(create(&operator, "operator", Role::Operator)).await?;
         engine.run(create(&caller, "caller", Role::Caller)).await?;
         tracing::info!("wrote {OPERATOR_FILE} and caller.key into {}", folder.path.display());

@@ -5,19 +5,23 @@ mod app;
 mod audit;
 mod auth;
 mod background;
+mod backup;
 mod bodies;
 mod config;
 mod data_folder;
 mod first_keys;
 mod gateway;
+mod host;
 mod listen;
 mod metrics;
+mod outbox;
 mod problem;
 mod spool;
 mod start;
 mod upstream;
 
 pub use self::{
+    backup::{Copied, Restored, copy, restore},
     config::{Checked, CheckedRoute, CheckedUpstream, check},
     start::{Options, recover_operator_key, serve},
 };

@@ -135,7 +135,8 @@ impl Spool {
         }
     }
 
-    fn to_reader(&self) -> io::Result<impl BufRead + Send + use<>> {
+    /// A finished body, to be read by a thread that may block.
+    pub fn to_reader(&self) -> io::Result<impl BufRead + Send + use<>> {
         let parts = self.parts.lock();
         let spilled: Box<dyn Read + Send> = match &parts.file {
             Some(file) => {

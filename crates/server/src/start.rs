@@ -4,27 +4,18 @@ use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
-    thread::JoinHandle,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use atmost_core::{
-    Time,
-    call::Call,
-    event::Subscription,
-    id::Ids,
+    node::Forget,
     route::{KnownUpstream, RecordUpstreams},
-    row::{Kind, Record},
-    txn,
+    row::Kind,
 };
-use atmost_engine::{
-    Engine,
-    store::{CallFilter, Query},
-};
+use atmost_engine::{Engine, store::Query};
 use tokio::{
     net::{TcpListener, TcpSocket},
-    runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -36,11 +27,13 @@ use crate::{
     background,
     bodies::Bodies,
     config::{Config, UpstreamConfig},
-    data_folder::{self, DataFolder},
+    data_folder::DataFolder,
     first_keys,
     gateway::Flights,
+    host::{self, Database},
     listen::{self, Front},
     metrics::Metrics,
+    outbox::Outbox,
     upstream::Upstream,
 };
 
@@ -62,71 +55,36 @@ pub fn serve(options: Options) -> Result<()> {
     // Each call in flight holds two sockets, and the usual limit is 1024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let subscriptions = config.webhooks.iter().map(|webhook| webhook.subscription.clone()).collect();
-    with_engine(&options.data, options.database_url.as_deref(), subscriptions, async |folder, engine| {
+    let folder = DataFolder::open(&options.data)?;
+    let file = folder.database();
+    host::with_engine(Database::new(&file, options.database_url.as_deref()), subscriptions, async |engine| {
         record_upstreams(&engine, &config.upstreams, options.acknowledge_identity_change).await?;
-        first_keys::ensure(&engine, folder).await?;
+        first_keys::ensure(&engine, &folder).await?;
         let upstream = |config: UpstreamConfig| Ok((config.name.clone(), Arc::new(Upstream::new(config)?)));
         let app = App {
             limits: config.limits,
             upstreams: config.upstreams.into_iter().map(upstream).collect::<Result<_>>()?,
-            webhooks: config.webhooks.into_iter().map(Arc::new).collect(),
+            webhooks: config.webhooks,
             metrics: Metrics::default(),
             keys: Keys::new(engine.clone()),
             bodies: Bodies::new(engine.clone()),
             flights: Flights::default(),
-            spool_folder: folder.path.as_path().into(),
+            outbox: Outbox::open(&folder.path).context("cannot make the outbox")?,
+            data: folder.path.as_path().into(),
+            is_shared: options.database_url.is_some(),
             attempts: TaskTracker::new(),
             stopping: CancellationToken::new(),
             engine,
         };
-        run(Arc::new(app), options.listen).await
+        run(Arc::new(app), &folder, options.listen).await
     })
 }
 
 /// Makes a new operator key for someone who holds the data, and returns the file that has it.
 pub fn recover_operator_key(data: &Path, database_url: Option<&str>) -> Result<PathBuf> {
-    if database_url.is_none() && !data.join(data_folder::DATABASE).exists() {
-        bail!("there is no store in {}; name the server's data folder with --data", data.display());
-    }
-    with_engine(data, database_url, Vec::new(), async |folder, engine| first_keys::recover(&engine, folder).await)
-}
-
-fn with_engine<T>(
-    data: &Path,
-    database_url: Option<&str>,
-    subscriptions: Vec<Subscription>,
-    work: impl AsyncFnOnce(&DataFolder, Engine) -> Result<T>,
-) -> Result<T> {
-    if database_url.is_some() {
-        bail!("this atmost stores calls in SQLite only; leave out --database-url");
-    }
-    let folder = DataFolder::open(data)?;
-    let runtime = runtime()?;
-    let (engine, writer) = runtime.block_on(start_engine(&folder, subscriptions))?;
-    let result = runtime.block_on(work(&folder, engine));
-    // The last tasks go with the runtime, and with them the engine, which lets the writer close the database.
-    drop(runtime);
-    let _ = writer.join();
-    result
-}
-
-fn runtime() -> Result<Runtime> {
-    // One core is left for the writer.
-    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1);
-    Ok(Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
-}
-
-async fn start_engine(folder: &DataFolder, subscriptions: Vec<Subscription>) -> Result<(Engine, JoinHandle<()>)> {
-    let database = folder.database()?;
-    let store = atmost_store::sqlite::open(&database).with_context(|| format!("cannot open {}", database.display()))?;
-    let newest = store.reader.list(Query::Calls { filter: CallFilter::default(), after: None, limit: 1 }).await?;
-    let floor = newest.first().and_then(Call::from_row).map_or(0, |call| call.id.0);
-    let clock = || Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64));
-    let context = txn::Context { ids: Ids::new(rand::random(), floor), subscriptions };
-    let (engine, writing) = Engine::new(store.reader, store.writer, Arc::new(clock), context);
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let writer = std::thread::Builder::new().name("atmost-writer".into()).spawn(move || runtime.block_on(writing))?;
-    Ok((engine, writer))
+    let folder = if database_url.is_some() { DataFolder::open(data) } else { DataFolder::open_existing(data) }?;
+    let recover = async |engine| first_keys::recover(&engine, &folder).await;
+    host::with_engine(Database::new(&folder.database(), database_url), Vec::new(), recover)
 }
 
 async fn record_upstreams(engine: &Engine, upstreams: &[UpstreamConfig], acknowledged: bool) -> Result<()> {
@@ -136,7 +94,7 @@ async fn record_upstreams(engine: &Engine, upstreams: &[UpstreamConfig], acknowl
     Ok(engine.ask(RecordUpstreams { configured: configured.collect(), stored, acknowledged }).await?)
 }
 
-async fn run(app: Arc<App>, address: SocketAddr) -> Result<()> {
+async fn run(app: Arc<App>, folder: &DataFolder, address: SocketAddr) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Past a limit on file size, a write should fail as it does on a full disk, and not end the process.
     let _file_too_large = signal(SignalKind::from_raw(25))?;
@@ -153,7 +111,7 @@ async fn run(app: Arc<App>, address: SocketAddr) -> Result<()> {
     if app.upstreams.is_empty() {
         tracing::warn!("there are no upstreams; set a provider's key, such as OPENAI_API_KEY, or write atmost.toml");
     }
-    background::start(&app).await?;
+    background::start(&app, folder).await?;
     let connections = TaskTracker::new();
     for (listener, front) in fronts {
         tokio::spawn(listen::accept(app.clone(), listener, front, connections.clone()));
@@ -176,6 +134,10 @@ async fn drain(app: &App, connections: &TaskTracker) {
     app.attempts.wait().await;
     let _ = tokio::time::timeout(LAST_READS, connections.wait()).await;
     app.attempts.wait().await;
+    if app.is_shared {
+        // Frees the tasks that it had claimed, without waiting for its lease.
+        let _ = app.engine.run(Forget(app.engine.node())).await;
+    }
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

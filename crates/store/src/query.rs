@@ -74,9 +74,12 @@ impl Select {
         }
     }
 
-    pub fn docs(&self) -> String {
+    pub fn rows(&self, columns: &str) -> String {
         let Self { conditions, order, limit, .. } = self;
-        format!("SELECT doc FROM {} WHERE true{conditions} ORDER BY {order} LIMIT {limit}", Table::of(self.kind).name)
+        format!(
+            "SELECT {columns} FROM {} WHERE true{conditions} ORDER BY {order} LIMIT {limit}",
+            Table::of(self.kind).name
+        )
     }
 
     pub fn count(&self) -> String {

@@ -8,7 +8,6 @@ use atmost_core::{
     credit::{AccountId, SpendId},
     row::{Kind, Name, Row},
 };
-use atmost_engine::store::StoreError;
 use bytes::Bytes;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +54,8 @@ impl Table {
         let (name, fixed, changing): (_, &[_], &[_]) = match kind {
             Kind::Key => ("keys", &[], &[]),
             Kind::KnownUpstream => ("known_upstreams", &[], &[]),
+            Kind::Restoration => ("restoration", &[], &[]),
+            Kind::Node => ("nodes", &[], &[]),
             Kind::Doubt => ("doubts", &[], &[]),
             Kind::Identity => ("identities", &[], &[]),
             Kind::Call => ("calls", &["tenant", "upstream", "account", "key"], &["state"]),
@@ -81,6 +82,11 @@ impl Table {
         [&["id"], self.fixed, self.changing, &["doc"]].concat()
     }
 
+    /// Where a column holds only nulls, its values cannot show its type.
+    pub fn is_optional_integer(column: &str) -> bool {
+        column == "node"
+    }
+
     /// Turns an insert into a put.
     pub fn on_conflict(&self) -> String {
         let updates: Vec<_> =
@@ -93,6 +99,8 @@ impl Table {
 pub(crate) fn id(name: &Name) -> Value<'_> {
     match name {
         Name::Key(id) => Value::Int(id.0),
+        Name::Restoration(()) => Value::Int(0),
+        Name::Node(id) => Value::Int(id.0),
         Name::Call(id) => Value::Int(id.0),
         Name::Event(id) => Value::Int(id.0),
         Name::Delivery(id) => Value::Int(id.0),
@@ -156,11 +164,14 @@ pub(crate) fn values<'a>(name: &'a Name, row: &'a Row) -> Vec<Value<'a>> {
     values
 }
 
-pub(crate) fn decode(kind: Kind, doc: &[u8]) -> Result<Row, StoreError> {
+pub(crate) fn decode(kind: Kind, doc: &[u8]) -> Row {
     if kind == Kind::Chunk {
-        return Ok(Row::Chunk(Arc::new(Chunk(Bytes::copy_from_slice(doc)))));
+        return Row::Chunk(Arc::new(Chunk(Bytes::copy_from_slice(doc))));
     }
-    let row = str::from_utf8(doc).map_err(|error| error.to_string());
-    row.and_then(|json| Row::from_json(kind, json).map_err(|error| error.to_string()))
-        .map_err(|error| StoreError(format!("a row of {} is damaged: {error}", Table::of(kind).name)))
+    str::from_utf8(doc).ok().and_then(|json| Row::from_json(kind, json).ok()).unwrap_or_else(|| {
+        let why =
+            format!("a row of {} is damaged; run `atmost audit`, and restore it from a backup", Table::of(kind).name);
+        tracing::error!("{why}");
+        Row::Damaged(why)
+    })
 }

@@ -14,7 +14,7 @@ use atmost_core::{
     row::{Kind, Name, Row},
     txn::Write,
 };
-use atmost_engine::store::{CallFilter, Query};
+use atmost_engine::store::{CallFilter, Commit, Query};
 use atmost_store::Store;
 
 macro_rules! on_every_store {
@@ -24,6 +24,14 @@ macro_rules! on_every_store {
             async fn $check() {
                 let folder = tempfile::tempdir().unwrap();
                 super::$check(async || atmost_store::sqlite::open(&folder.path().join("db")).unwrap()).await;
+            })*
+        }
+
+        mod postgres {
+            $(#[tokio::test]
+            async fn $check() {
+                let url = super::new_database(stringify!($check)).await;
+                super::$check(async || atmost_store::postgres::open(&url).await.unwrap()).await;
             })*
         }
     };
@@ -38,6 +46,21 @@ on_every_store![
     entries_are_insert_only_and_listed_by_account,
     events_are_listed_in_the_order_of_their_commits,
 ];
+
+/// Makes an empty database on the server that `scripts/test` starts.
+async fn new_database(name: &str) -> String {
+    #[expect(deprecated, reason = "the binary uses this provider too")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let server =
+        std::env::var("ATMOST_TEST_POSTGRES").expect("run scripts/test, or set this to postgres://user@host:port");
+    let (client, connection) =
+        tokio_postgres::connect(&format!("{server}/postgres"), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    for sql in [format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"), format!("CREATE DATABASE {name}")] {
+        client.batch_execute(&sql).await.unwrap();
+    }
+    format!("{server}/{name}")
+}
 
 fn call(id: i64, state: State, key: &str) -> (Name, Row) {
     let call = Call {
@@ -60,7 +83,7 @@ fn due(call: i64, at: i64) -> (Name, Row) {
 
 async fn commit(store: &mut Store, writes: Vec<Write>) -> bool {
     store.writer.begin(&[]).await.unwrap();
-    store.writer.commit(writes).await.is_ok()
+    store.writer.commit(writes).await.is_ok_and(|commit| commit == Commit::Done)
 }
 
 async fn put(store: &mut Store, rows: &[(Name, Row)]) {
@@ -135,11 +158,12 @@ async fn entries_are_insert_only_and_listed_by_account(open: impl AsyncFn() -> S
     let account = |name: &str| AccountId { tenant: "default".into(), name: name.into() };
     let entry = |name, sequence| {
         let (cause, amount, moves, balance) = Default::default();
-        let entry = Entry { sequence, at: Time(1), kind: EntryKind::Spend, cause, amount, moves, balance };
+        let entry =
+            Entry { sequence, follows: None, at: Time(1), kind: EntryKind::Spend, cause, amount, moves, balance };
         (Name::Entry((account(name), sequence)), Row::Entry(Arc::new(entry)))
     };
     let entries = [entry("a", 1), entry("a", 256), entry("a", 2), entry("ab", 3)];
-    put(&mut store, &entries).await;
+    assert!(commit(&mut store, entries.iter().cloned().map(|(name, row)| Write::Insert(name, row)).collect()).await);
     let listed = store.reader.list(Query::Entries { account: account("a"), after: 1, limit: 9 }).await.unwrap();
     assert_eq!(listed, [entries[2].1.clone(), entries[1].1.clone()]);
     assert!(!commit(&mut store, vec![Write::Put(entries[0].0.clone(), entries[1].1.clone())]).await);

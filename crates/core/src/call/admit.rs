@@ -12,7 +12,7 @@ use crate::{
     body::Staged,
     id::{AttemptId, CallId, NodeId},
     key::{self, Right},
-    pause,
+    pause, restore,
     row::Name,
     subject,
 };
@@ -76,7 +76,7 @@ impl Command for Admit {
         names.extend([Name::Key(*caller), Name::Identity(naming.identity())]);
         // Most requests that come without a sender are replays, which need no more.
         if self.sender.is_some() {
-            names.extend([Name::Doubt(scope.doubt(*fingerprint)), Name::Pause(scope.upstream.clone())]);
+            names.extend([Name::Doubt(scope.doubt(*fingerprint)), Name::Pause(scope.upstream.clone()), restore::NAME]);
             names.extend(scope.account_id().map(Name::Account));
         }
     }
@@ -127,7 +127,12 @@ impl Admit {
             return Ok(Admission::Existing(call));
         }
 
-        tx.need([Name::Doubt(request.scope.doubt(request.fingerprint)), Name::Pause(request.scope.upstream.clone())])?;
+        tx.need([
+            Name::Doubt(request.scope.doubt(request.fingerprint)),
+            Name::Pause(request.scope.upstream.clone()),
+            restore::NAME,
+        ])?;
+        restore::require_resumed(tx)?;
         let doubt = tx.get::<Doubt>(request.scope.doubt(request.fingerprint))?;
         if let Some(twin) = doubt.and_then(|doubt| doubt.calls.first().copied()) {
             return Err(Refusal::Blocked(twin).into());
@@ -210,6 +215,7 @@ impl Admit {
 
     /// This may be the first time that the call really runs, so it needs all the authority that a first attempt does.
     fn resend(&self, tx: &mut Txn, call: Arc<Call>) -> Result<Admission, Stop> {
+        restore::require_resumed(tx)?;
         recovery::check_resend(&call, &self.request, tx.now())?;
         if self.request.needs_approval || call.approval.is_some() {
             approval::lapse(tx, &call, &self.request)?.map_or(Ok(()), |why| Err(Refusal::WrongState(why.into())))?;

@@ -9,6 +9,7 @@ use crate::{
     id::CallId,
     is_default,
     price::{Meter, Quote},
+    restore,
     row::Name,
 };
 
@@ -39,8 +40,9 @@ impl Scope {
 
     /// The rows that ending a call's hold reads.
     pub(super) fn hold_names(&self, call: CallId) -> impl Iterator<Item = Name> {
-        let names =
-            move |account: AccountId| [Name::Account(account.clone()), Name::Spend((account, SpendId::Call(call)))];
+        let names = move |account: AccountId| {
+            [restore::NAME, Name::Account(account.clone()), Name::Spend((account, SpendId::Call(call)))]
+        };
         self.account_id().into_iter().flat_map(names)
     }
 }

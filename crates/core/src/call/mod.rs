@@ -14,6 +14,7 @@ mod queued;
 pub mod recovery;
 mod request;
 mod resolve;
+mod restored;
 mod settle;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -34,6 +35,7 @@ pub use self::{
     recovery::Recovery,
     request::{Destination, Kept, Request},
     resolve::{Resolution, Resolve},
+    restored::DoubtRestored,
     settle::{Received, Report, Settle, orphaned},
 };
 use crate::{
@@ -200,6 +202,13 @@ pub struct Ending {
     pub evidence: Option<Answer>,
 }
 
+impl Ending {
+    fn presumed(at: Time, detail: Text) -> Self {
+        let (is_replay, status, provider_request_id, evidence) = Default::default();
+        Self { at, outcome: Outcome::Unknown, presumed: true, is_replay, detail, status, provider_request_id, evidence }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -248,6 +257,7 @@ pub enum Act {
     FoundByLookup,
     FoundAbsent,
     StoppedRecovering,
+    Restored,
     Erased,
 }
 

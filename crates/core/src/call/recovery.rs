@@ -83,6 +83,11 @@ fn tried(tx: &mut Txn, call: &mut Call, next: Next) {
     schedule(tx, call, at);
 }
 
+pub(super) fn abandon(tx: &mut Txn, call: &mut Call) {
+    schedule(tx, call, None);
+    call.recovery = None;
+}
+
 fn schedule(tx: &mut Txn, call: &mut Call, at: Option<Time>) {
     if let Some(recovery) = call.recovery.as_mut().filter(|recovery| at.is_some() || recovery.next_at.is_some()) {
         recovery.next_at = at;

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Act, Answer, Attempt, Call, Ending, Flag, Outcome, Scope, State, identity, lifecycle, load};
 use crate::{
     Command, Period, Refusal, Stop, Text, Time, Txn,
-    body::Staged,
+    body::{Body, Staged},
     credit::Amount,
     event::EventType,
     id::{AttemptId, CallId, NodeId},
@@ -17,11 +19,11 @@ use crate::{
 const REPORTING_TIME: Period = Period::seconds(30);
 
 /// A response, whole or in part, on its way into the store.
-#[derive(Clone, Debug)]
-pub struct Received {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Received<B = Staged> {
     pub status: u16,
     pub headers: Vec<(Text, Text)>,
-    pub body: Staged,
+    pub body: B,
     pub provider_request_id: Option<Text>,
     /// What a [`Meter`](crate::price::Meter) made of it, for a priced call.
     pub cost: Option<Amount>,
@@ -29,13 +31,24 @@ pub struct Received {
     pub is_replay: bool,
 }
 
+impl<B> Received<B> {
+    fn answer(&self, body: Body) -> Answer {
+        Answer { status: self.status, headers: self.headers.clone(), body: Some(body) }
+    }
+}
+
 impl Received {
     pub(super) fn attach(&self, tx: &mut Txn) -> Answer {
-        Answer { status: self.status, headers: self.headers.clone(), body: Some(self.body.attach(tx)) }
+        self.answer(self.body.attach(tx))
     }
 }
 
 impl Call {
+    fn has_body(&self, body: Body) -> bool {
+        let evidence = self.attempts.iter().filter_map(|attempt| attempt.end.as_ref()?.evidence.as_ref());
+        evidence.chain(&self.answer).any(|answer| answer.body == Some(body))
+    }
+
     pub(super) fn take_answer(&mut self, answer: Option<Answer>, cost: Option<Amount>) {
         self.answer = answer;
         self.bill.iter_mut().for_each(|bill| bill.metered = cost);
@@ -59,8 +72,9 @@ impl Call {
     }
 }
 
-#[derive(Clone, Debug)]
-pub enum Report {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report<B = Staged> {
     /// The request was never written.
     Unsent(Text),
     /// It was written, or may have been, and no response began.
@@ -68,17 +82,18 @@ pub enum Report {
     Response {
         outcome: Outcome,
         detail: Text,
-        received: Received,
+        received: Received<B>,
     },
     /// The sender itself has gone silent. Made by others, on its behalf.
     Presumed(Text),
 }
 
-#[derive(Clone, Debug)]
-pub struct Settle {
+/// `Settle<()>` is one whose body is still elsewhere. The outbox stores it in that form.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settle<B = Staged> {
     pub call: CallId,
     pub attempt: AttemptId,
-    pub report: Report,
+    pub report: Report<B>,
     /// No caller is left to take the outcome.
     pub abandoned: bool,
     /// The upstream's setting.
@@ -99,17 +114,19 @@ impl Command for Settle {
         let stored = load(tx, self.call)?;
         let index = stored.attempts.iter().rposition(|attempt| attempt.id == self.attempt);
         let index = index.ok_or_else(|| Refusal::not_found("attempt", self.attempt))?;
-        let presumed = matches!(self.report, Report::Presumed(_));
-        if stored.attempts[index].end.as_ref().is_some_and(|end| presumed || !end.presumed) {
+        if self.is_recorded_in(&stored) {
+            // Its chunks may have been written a second time, and so be marked for discarding again.
+            if let Report::Response { received, .. } = &self.report
+                && stored.has_body(received.body.body)
+            {
+                received.body.attach(tx);
+            }
             return Ok(stored);
         }
         let mut call = Arc::unwrap_or_clone(stored);
-        let mut end = self.ending(tx);
+        let mut end = self.ending(tx.now(), |staged| staged.attach(tx));
         let Attempt { number, is_resend, .. } = call.attempts[index];
-        // A refusal of a later attempt says nothing of an earlier one, unless the provider says it is that one's reply.
-        let proves =
-            if is_resend && end.outcome == Outcome::NotRun && !end.is_replay { Outcome::Unknown } else { end.outcome };
-        let next = next_state(call.state, proves, index + 1 == call.attempts.len());
+        let next = state_after(&call, index, &end);
         let flags = call.flags.len();
         if end.outcome == Outcome::Answered {
             call.note_surprises(number);
@@ -121,7 +138,7 @@ impl Command for Settle {
         if is_from_provider && (!is_resend || end.outcome == Outcome::Answered) {
             pause::count(tx, &call.scope.upstream, end.outcome, self.pause_after)?;
         }
-        call.abandoned |= presumed || self.abandoned;
+        call.abandoned |= end.presumed || (self.abandoned && call.terms.inferred);
         if self.abandoned {
             identity::set_unclaimed(tx, &call, true)?;
         }
@@ -138,28 +155,71 @@ impl Command for Settle {
     }
 }
 
-impl Settle {
-    pub fn new(call: &Call, attempt: AttemptId, report: Report) -> Self {
+impl<B> Settle<B> {
+    pub fn new(call: &Call, attempt: AttemptId, report: Report<B>) -> Self {
         Self { call: call.id, attempt, report, abandoned: false, pause_after: 0, scope: call.scope.clone() }
     }
 
-    fn ending(&self, tx: &mut Txn) -> Ending {
-        let (outcome, detail, received) = match &self.report {
-            Report::Unsent(detail) => (Outcome::NotRun, detail, None),
-            Report::Silence(detail) | Report::Presumed(detail) => (Outcome::Unknown, detail, None),
-            Report::Response { outcome, detail, received } => (*outcome, detail, Some(received)),
-        };
-        Ending {
-            at: tx.now(),
-            outcome,
-            presumed: matches!(self.report, Report::Presumed(_)),
-            is_replay: received.is_some_and(|received| received.is_replay),
-            detail: detail.clone(),
-            status: received.map(|received| received.status),
-            provider_request_id: received.and_then(|received| received.provider_request_id.clone()),
-            evidence: received.map(|received| received.attach(tx)),
+    /// Whether the call has this report already, or one that it cannot replace.
+    pub fn is_recorded_in(&self, call: &Call) -> bool {
+        let end =
+            call.attempts.iter().find(|attempt| attempt.id == self.attempt).and_then(|attempt| attempt.end.as_ref());
+        end.is_some_and(|end| !end.presumed || matches!(self.report, Report::Presumed(_)))
+    }
+
+    fn ending(&self, at: Time, store: impl FnOnce(&B) -> Body) -> Ending {
+        let known =
+            |outcome, detail: &Text| Ending { outcome, presumed: false, ..Ending::presumed(at, detail.clone()) };
+        match &self.report {
+            Report::Presumed(detail) => Ending::presumed(at, detail.clone()),
+            Report::Unsent(detail) => known(Outcome::NotRun, detail),
+            Report::Silence(detail) => known(Outcome::Unknown, detail),
+            Report::Response { outcome, detail, received } => Ending {
+                is_replay: received.is_replay,
+                status: Some(received.status),
+                provider_request_id: received.provider_request_id.clone(),
+                evidence: Some(received.answer(store(&received.body))),
+                ..known(*outcome, detail)
+            },
         }
     }
+}
+
+impl Settle<()> {
+    pub fn with_body(self, body: Staged) -> Settle {
+        let Self { call, attempt, report, abandoned, pause_after, scope } = self;
+        let report = match report {
+            Report::Unsent(detail) => Report::Unsent(detail),
+            Report::Silence(detail) => Report::Silence(detail),
+            Report::Presumed(detail) => Report::Presumed(detail),
+            Report::Response { outcome, detail, received } => {
+                let Received { status, headers, body: (), provider_request_id, cost, is_replay } = received;
+                let received = Received { status, headers, body, provider_request_id, cost, is_replay };
+                Report::Response { outcome, detail, received }
+            }
+        };
+        Settle { call, attempt, report, abandoned, pause_after, scope }
+    }
+
+    /// The call that was sent, as its caller will see it once the store has taken this. It changes nothing.
+    pub fn foresee(&self, sent: &Call, bytes: u64, now: Time) -> Call {
+        let (mut call, last) = (sent.clone(), sent.attempts.len() - 1);
+        let mut end = self.ending(now, |()| Body { id: self.attempt.into(), bytes });
+        call.state = state_after(sent, last, &end).unwrap_or(sent.state);
+        call.answer = end.evidence.take_if(|_| call.state == State::Completed);
+        call.attempts[last].end = Some(end);
+        call
+    }
+}
+
+fn state_after(call: &Call, index: usize, end: &Ending) -> Option<State> {
+    // A refusal of a later attempt says nothing of an earlier one, unless the provider says it is that one's reply.
+    let proves_nothing = call.attempts[index].is_resend && end.outcome == Outcome::NotRun && !end.is_replay;
+    next_state(
+        call.state,
+        if proves_nothing { Outcome::Unknown } else { end.outcome },
+        index + 1 == call.attempts.len(),
+    )
 }
 
 /// The state that an attempt's outcome leads to, or `None` where it only adds to the record.

@@ -320,3 +320,22 @@ fn a_repurchase_reaches_only_its_own_subject_and_only_once() {
     assert_eq!(world.existing(about(&world, "two")).id, second.id);
     assert_eq!(events(&world), [EventType::SubjectRepurchased, EventType::SubjectSuperseded]);
 }
+
+#[test]
+fn a_paused_upstream_lets_one_probe_through_and_a_success_ends_the_pause() {
+    let mut world = World::new();
+    let end = |world: &mut World, key: &str, report| {
+        let call = world.send(keyed(world, key, key));
+        let mut settle = Settle::new(&call, call.attempts[0].id, report);
+        settle.pause_after = 2;
+        assert!(key != "probe" || world.admit(keyed(world, "second probe", "x")).is_err());
+        world.run(settle).unwrap();
+    };
+    end(&mut world, "a", silence());
+    end(&mut world, "b", silence());
+    assert!(matches!(world.admit(keyed(&world, "c", "c")), Err(Refusal::NotSent { .. })));
+    world.wait(Period::seconds(30));
+    end(&mut world, "probe", answer());
+    end(&mut world, "c", answer());
+    assert_eq!(events(&world).iter().filter(|kind| **kind == EventType::UpstreamPaused).count(), 1);
+}

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{Account, AccountId, Amount, Balance, Entry, EntryKind, Lot, Spend, SpendId, SpendState};
+use super::{
+    Account, AccountId, Amount, Balance, Cause, Entry, EntryKind, Lot, RefundState, Spend, SpendId, SpendState,
+};
 use crate::{
     Command, Period, Stop, Text, Txn,
     call::Call,
@@ -35,19 +37,29 @@ impl Rebuilt {
 
     /// The row that must agree with an entry for ever, if there is one.
     pub fn witness(&self, entry: &Entry) -> Option<Name> {
-        let is_charge = matches!(entry.kind, EntryKind::Spend | EntryKind::Capture);
-        entry.cause.spend_id().filter(|_| is_charge).map(|id| Name::Spend((self.id.clone(), id)))
+        let (account, Cause { order, refund, restore, .. }) = (self.id.clone(), entry.cause.clone());
+        match entry.kind {
+            EntryKind::Spend | EntryKind::Capture => Some(Name::Spend((account, entry.cause.spend_id()?))),
+            EntryKind::Refund | EntryKind::Reversal => Some(Name::Refund((account, order?, refund?))),
+            EntryKind::Restore => Some(Name::Restore((account, entry.cause.spend_id()?, restore?))),
+            _ => None,
+        }
     }
 
     pub fn add(&mut self, entry: &Entry, witness: Option<&Row>) {
         let Entry { sequence, amount, .. } = *entry;
-        self.expect(sequence == self.sequence + 1, || format!("an entry is missing before entry {sequence}"));
+        self.expect(entry.follows.unwrap_or(sequence.wrapping_sub(1)) == self.sequence, || {
+            format!("an entry is missing before entry {sequence}")
+        });
         self.sequence = sequence;
-        let (mut spent, mut held, mut granted) = Default::default();
+        let [mut spent, mut held, mut granted, mut claimed, mut refunded] = [Amount::ZERO; 5];
         for change in &entry.moves {
             let lot = self.lots.entry(change.order.clone()).or_default();
             let (free, overdrawn) = (lot.free(), lot.overdrawn());
+            refunded -= lot.refunded();
             lot.apply(change);
+            refunded += lot.refunded();
+            claimed += change.claimed;
             self.balance.available += lot.free() - free;
             self.balance.debt += lot.overdrawn() - overdrawn;
             (spent, held, granted) = (change.spent + spent, change.held + held, change.granted + granted);
@@ -76,11 +88,16 @@ impl Rebuilt {
         self.expect(adds_up, || format!("entry {sequence} does not add up to the balance that it states"));
         // Going on from the stated balance reports one bad entry once, and not again at every later one.
         self.balance = entry.balance;
-        if self.witness(entry).is_some() {
-            let agrees =
-                witness.and_then(Spend::from_row).is_some_and(|spend| spend.state == SpendState::Spent(amount));
-            self.expect(agrees, || format!("the spend of entry {sequence} is missing, or is not for {amount}"));
-        }
+        let agrees = match (entry.kind, witness) {
+            (_, Some(Row::Spend(spend))) => spend.state == SpendState::Spent(amount),
+            (_, Some(Row::Restore(restore))) => restore.amount == amount,
+            (EntryKind::Refund, Some(Row::Refund(refund))) => (refund.amount, refunded) == (claimed, amount),
+            (_, Some(Row::Refund(refund))) => {
+                (refund.state, -refund.amount, -refunded) == (RefundState::Reversed, claimed, amount)
+            }
+            _ => self.witness(entry).is_none(),
+        };
+        self.expect(agrees, || format!("the record behind entry {sequence} is missing, or is not for {amount}"));
     }
 
     /// The rows that summarise the entries so far. Load each with the account, and add any new entries, before `check`.

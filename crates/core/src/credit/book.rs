@@ -8,6 +8,7 @@ use super::{Account, AccountId, Amount, Cause, Debt, Debtor, Entry, EntryKind, L
 use crate::{
     Refusal, Stop, Text, Time, Txn,
     event::{self, EventType},
+    restore,
     row::Name,
 };
 
@@ -15,6 +16,7 @@ pub(super) struct Book<'t> {
     pub tx: &'t mut Txn,
     pub account: Account,
     stored: Option<Arc<Account>>,
+    sequence_floor: u64,
     /// Made since the last entry.
     moves: Vec<Move>,
     /// They wait for `close`, to carry the balance that the whole operation leaves.
@@ -34,7 +36,8 @@ impl<'t> Book<'t> {
             low_balance: None,
             closed: false,
         });
-        let mut book = Self { tx, account, stored, moves: Vec::new(), events: Vec::new() };
+        let sequence_floor = restore::sequence_floor(tx)?;
+        let mut book = Self { tx, account, stored, sequence_floor, moves: Vec::new(), events: Vec::new() };
         book.expire()?;
         Ok(book)
     }
@@ -79,13 +82,14 @@ impl<'t> Book<'t> {
 
     fn enter_at(&mut self, at: Time, kind: EntryKind, cause: Cause, amount: Amount) {
         let account = &mut self.account;
-        account.sequence += 1;
+        let follows = (account.sequence < self.sequence_floor).then_some(account.sequence);
+        account.sequence = account.sequence.max(self.sequence_floor) + 1;
         account.updated_at = account.updated_at.max(at);
         let (sequence, at, moves) = (account.sequence, account.updated_at, std::mem::take(&mut self.moves));
         self.tx.reserve(Name::Entry((account.id.clone(), sequence)));
         self.tx.put(
             (account.id.clone(), sequence),
-            Entry { sequence, at, kind, cause, amount, moves, balance: account.balance() },
+            Entry { sequence, follows, at, kind, cause, amount, moves, balance: account.balance() },
         );
     }
 

@@ -120,6 +120,9 @@ impl Account {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub sequence: u64,
+    /// The entry before this one, where a restore left a gap in the numbers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<u64>,
     pub at: Time,
     pub kind: EntryKind,
     pub cause: Cause,

@@ -8,6 +8,7 @@ use crate::{
     due::{self, Task},
     id::KeyId,
     key::{Key, Right},
+    restore,
     row::Name,
 };
 
@@ -105,9 +106,17 @@ impl Operation {
     fn apply(&self, tx: &mut Txn, key: &Key, account: &AccountId) -> Result<Receipt, Stop> {
         key.require(self.right())?;
         key.require_account(account)?;
+        if *self != Self::Read {
+            restore::require_resumed(tx)?;
+        }
         let mut book = Book::open(tx, account)?;
-        let (recorded, is_new) = self.write(&mut book)?;
-        Ok(Receipt { recorded, is_new, account: book.close()? })
+        let (mut recorded, is_new) = self.write(&mut book)?;
+        let account = book.close()?;
+        if let Recorded::Order(lot) = &mut recorded {
+            // Closing may have let it expire, or used it to pay a debt.
+            *lot = Book::open(tx, &account.id)?.lot(&lot.order)?;
+        }
+        Ok(Receipt { recorded, is_new, account })
     }
 
     fn write(&self, book: &mut Book) -> Result<(Recorded, bool), Stop> {
@@ -178,7 +187,7 @@ impl Command for Apply {
     type Output = Vec<Result<Receipt, Refusal>>;
 
     fn names(&self, names: &mut Vec<Name>) {
-        names.push(Name::Key(self.by));
+        names.extend([Name::Key(self.by), restore::NAME]);
         self.operations.iter().for_each(|(account, operation)| operation.names(account, names));
     }
 
@@ -208,7 +217,7 @@ impl Command for Expire {
     type Output = ();
 
     fn names(&self, names: &mut Vec<Name>) {
-        names.push(Name::Account(self.account.clone()));
+        names.extend([Name::Account(self.account.clone()), restore::NAME]);
         names.extend(self.hold.iter().map(|hold| Name::Spend((self.account.clone(), hold.clone()))));
     }
 

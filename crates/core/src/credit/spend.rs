@@ -274,7 +274,9 @@ fn with_hold_of(
     end: impl FnOnce(&mut Book, Spend) -> Result<Arc<Spend>, Stop>,
 ) -> Result<(), Stop> {
     let mut book = Book::open(tx, account)?;
-    let hold = book.find_spend(&SpendId::Call(call))?.expect("a priced call holds before it is sent");
-    end(&mut book, Arc::unwrap_or_clone(hold))?;
+    // Only a call whose attempt a restore forgot has never held anything.
+    let never_held = || Spend::new(SpendId::Call(call), Amount::ZERO, true);
+    let hold = book.find_spend(&SpendId::Call(call))?.map_or_else(never_held, Arc::unwrap_or_clone);
+    end(&mut book, hold)?;
     book.close().map(drop)
 }

@@ -93,7 +93,7 @@ mod tests {
     fn upstream(routes: &[(&str, IdentityBy)]) -> KnownUpstream {
         let rule = |(path, by): &(&str, IdentityBy)| {
             let matcher = Matcher { path: path.parse().unwrap(), ..Matcher::every_write() };
-            (matcher, Some(IdentityRule { by: by.clone(), window: None, headers: vec![] }))
+            (matcher, Some(IdentityRule { by: by.clone(), window: None, headers: vec![], per_account: false }))
         };
         KnownUpstream { name: "acme".into(), rules: routes.iter().map(rule).collect() }
     }

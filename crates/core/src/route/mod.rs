@@ -37,6 +37,8 @@ pub struct IdentityRule {
     pub window: Option<Period>,
     /// Sorted lower-case names of the request headers that change meaning.
     pub headers: Vec<Text>,
+    /// The route has a price, so each paying account has identities of its own.
+    pub per_account: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +70,7 @@ impl Default for Policy {
         let timeout = Period::minutes(15);
         Self {
             guard: true,
-            identity: IdentityRule { by: IdentityBy::Key, window: None, headers: Vec::new() },
+            identity: IdentityRule { by: IdentityBy::Key, window: None, headers: Vec::new(), per_account: false },
             timeout,
             wait: timeout,
             not_run: vec![400, 401, 402, 403, 404, 405, 409, 413, 415, 422, 429],
@@ -233,6 +235,9 @@ impl fmt::Display for IdentityRule {
         }
         if let Some(window) = self.window {
             write!(f, " within {window}")?;
+        }
+        if self.per_account {
+            f.write_str(", per account")?;
         }
         if !self.headers.is_empty() {
             write!(f, ", with headers {}", self.headers.join(" "))?;

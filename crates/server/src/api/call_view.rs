@@ -216,6 +216,7 @@ fn history(call: &Call) -> Vec<HistoryEntry> {
             Act::FoundByLookup => "found_by_lookup",
             Act::FoundAbsent => "found_absent",
             Act::StoppedRecovering => "recovery_stopped",
+            Act::Restored => "restored",
             Act::Erased => "erased",
         };
         add(*at, event, actor.as_ref().map(ToString::to_string), non_empty(reason), *attempt);

@@ -95,7 +95,7 @@ struct DeliveryView {
 }
 
 fn view(app: &App, delivery: &Delivery) -> DeliveryView {
-    let webhook = app.webhooks.iter().find(|webhook| webhook.subscription.receiver == delivery.receiver);
+    let webhook = app.webhook(&delivery.receiver).ok();
     let (last_status, last_error) = match &delivery.last {
         Some((_, Tried::Status(status))) => (Some(*status), None),
         Some((_, Tried::Error(error))) => (None, Some(error.to_string())),
@@ -152,7 +152,10 @@ async fn retry_delivery(
     Live(key): Live,
     Path(id): Path<String>,
 ) -> Reply<Json<DeliveryView>> {
-    Ok(Json(view(&app, &*app.engine.run(Redeliver { by: key.id, delivery: id.parse()? }).await?)))
+    key.require(Right::Operate)?;
+    let delivery = app.engine.get::<Delivery>(id.parse()?).await?.ok_or_else(|| Refusal::not_found("delivery", id))?;
+    app.webhook(&delivery.receiver)?;
+    Ok(Json(view(&app, &*app.engine.run(Redeliver { by: key.id, delivery: delivery.id }).await?)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -176,6 +179,7 @@ async fn retry_deliveries(
     Input(retry): Input<RetryDeliveries>,
 ) -> Reply<Json<Retried>> {
     key.require(Right::Operate)?;
+    retry.receiver.as_deref().map(|name| app.webhook(name)).transpose()?;
     let mut chosen = Vec::new();
     for state in retry.state.map_or(vec![DeliveryState::Rejected, DeliveryState::Exhausted], |state| vec![state]) {
         let mut after = None;

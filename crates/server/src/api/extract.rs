@@ -77,7 +77,7 @@ pub fn tenant(key: &Key, headers: &HeaderMap) -> Result<Text, Refusal> {
 
 pub fn parse_json<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
     let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
-    parsed.map_err(|error| Refusal::Invalid(format!("the JSON body is not as this request needs it: {error}")))
+    parsed.map_err(|error| Refusal::Invalid(format!("in the JSON body, {error}")))
 }
 
 /// For `#[serde(default, deserialize_with = "parsed")]` on an option whose value is written as a string.

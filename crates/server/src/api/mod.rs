@@ -3,6 +3,7 @@
 mod accounts;
 mod approvals;
 mod audit;
+mod backup;
 mod call_view;
 mod calls;
 mod events;
@@ -51,6 +52,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(approvals::routes())
         .merge(subjects::routes())
         .merge(upstreams::routes())
+        .merge(backup::routes())
         .merge(keys::routes())
         .merge(calls::routes())
         .merge(resolve::routes())

@@ -8,6 +8,7 @@ use atmost_core::{
     credit::Expire,
     due::{Claim, Due, Queue, Task, Unclaim},
     pause::Pause,
+    restore::{Restoration, Stage},
 };
 use atmost_engine::{Error, store::Query};
 use futures_util::future::join_all;
@@ -43,8 +44,13 @@ pub async fn work_on(app: Arc<App>, client: reqwest::Client, queue: Queue) {
     running.detach_all();
 }
 
-/// How many tasks to take at a time. A paused upstream would only turn them away, at two commits each.
+/// How many tasks to take at a time. A paused upstream would only turn them away, at two commits each;
+/// and a restored store does nothing by itself but deliver events.
 async fn allowance(app: &App, queue: &Queue) -> usize {
+    let restoration = app.engine.get::<Restoration>(()).await.ok().flatten();
+    if restoration.is_some_and(|it| it.stage != Stage::Resumed) && !matches!(queue, Queue::Receiver(_)) {
+        return 0;
+    }
     let Queue::Upstream(name) = queue else { return usize::MAX };
     let pause = app.engine.get::<Pause>(name.clone()).await.ok().flatten();
     if pause.is_some_and(|pause| pause.paused.is_some()) { TRICKLE } else { usize::MAX }

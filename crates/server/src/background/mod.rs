@@ -2,19 +2,32 @@
 
 mod due;
 mod orphans;
+mod peers;
 mod webhooks;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use atmost_core::{credit::audit::ScheduleAudit, due::Queue};
+use atmost_core::{
+    credit::audit::ScheduleAudit,
+    due::Queue,
+    restore::{Restoration, Stage},
+};
 
-use crate::app::App;
+use crate::{app::App, backup, data_folder::DataFolder, outbox};
 
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 
 /// Recovers from the last run, then starts the loops. They end with the process.
-pub async fn start(app: &Arc<App>) -> Result<()> {
+pub async fn start(app: &Arc<App>, folder: &DataFolder) -> Result<()> {
+    outbox::drain(app).await?;
+    backup::finish_restore(&app.engine).await?;
+    if app.engine.get::<Restoration>(()).await?.is_some_and(|restoration| restoration.stage != Stage::Resumed) {
+        tracing::warn!("this store was restored; it replays, but neither sends nor moves credit until `atmost resume`");
+    }
+    if app.is_shared {
+        peers::join(app, folder).await?;
+    }
     orphans::sweep(app).await?;
     app.engine.ask(ScheduleAudit).await?;
     tokio::spawn(keep_sweeping(app.clone()));

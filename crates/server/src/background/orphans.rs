@@ -3,7 +3,6 @@
 use atmost_core::{
     call::{self, Call, Report, Settle, State},
     due::{Due, Unclaim},
-    id::NodeId,
 };
 use atmost_engine::{
     Error,
@@ -11,19 +10,22 @@ use atmost_engine::{
 };
 use futures_util::future::try_join_all;
 
+use super::peers;
 use crate::app::App;
 
 pub async fn sweep(app: &App) -> Result<(), Error> {
-    let is_alive = |node: NodeId| node == app.engine.node();
     let mut pages = app.engine.calls(CallFilter::in_state(State::Submitting));
     while let Some(calls) = pages.next().await? {
-        let now = app.engine.now();
+        let (now, alive) = (app.engine.now(), peers::alive(app).await?);
+        let is_alive = |node| alive.contains(&node);
         let settles = calls.iter().filter_map(|call| unsent(app, call).or_else(|| call::orphaned(call, now, is_alive)));
         for call in try_join_all(settles.map(|settle| app.engine.run(settle))).await? {
             tracing::warn!(call = %call.id, state = call.state.name(), "ended an attempt that had no sender");
         }
     }
     let claimed = app.engine.list::<Due>(Query::Claimed).await?;
+    let alive = peers::alive(app).await?;
+    let is_alive = |node| alive.contains(&node);
     let dropped = claimed
         .iter()
         .filter_map(|due| Some(Unclaim(due.task.clone(), due.claimed_by.filter(|node| !is_alive(*node))?)));

@@ -31,8 +31,7 @@ pub fn client() -> anyhow::Result<reqwest::Client> {
 }
 
 pub async fn deliver(app: &App, client: &reqwest::Client, receiver: &Text, id: DeliveryId) -> Result<(), Error> {
-    let webhook = app.webhooks.iter().find(|webhook| webhook.subscription.receiver == receiver);
-    let webhook = webhook.ok_or_else(|| Refusal::not_found("receiver", receiver))?;
+    let webhook = app.webhook(receiver)?;
     let delivery = app.engine.get::<Delivery>(id).await?.ok_or_else(|| Refusal::not_found("delivery", id))?;
     let event =
         app.engine.get::<Event>(delivery.event).await?.ok_or_else(|| Refusal::not_found("event", delivery.event))?;

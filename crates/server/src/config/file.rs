@@ -99,7 +99,7 @@ tables! {
         pub routes: Vec<RouteTable>,
     }
     route {
-        pub path: Parsed<Pattern>,
+        pub path: Spanned<Parsed<Pattern>>,
         pub methods: Option<Vec<Parsed<Method>>>,
         #[serde(default)]
         pub when: BTreeMap<Parsed<Pointer>, Scalar>,

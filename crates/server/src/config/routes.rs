@@ -12,6 +12,25 @@ use super::{
     values::HeaderName,
 };
 
+impl Settings {
+    fn needs_guard(&self) -> bool {
+        self.identity.is_some()
+            || self.price.is_some()
+            || self.approval.as_ref().is_some_and(|approval| approval.0.is_some())
+    }
+}
+
+/// Why a route's own settings could never take effect.
+pub fn contradiction(route: &RouteTable) -> Option<&'static str> {
+    let settings = route.settings();
+    let only_reads = matcher(route).methods.iter().all(|method| matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS"));
+    let costs = settings.price.is_some() || settings.approval.as_ref().is_some_and(|approval| approval.0.is_some());
+    let is_unguarded = settings.guard == Some(false) && settings.needs_guard();
+    ((only_reads && costs) || is_unguarded).then_some(
+        "reads, and routes with `guard = false`, pass through unrecorded; they take no identity, price or approval",
+    )
+}
+
 /// Returns the routes in order, and the policy for reads that match none.
 ///
 /// A setting comes from the first of these that has it: the user's route, the user's upstream, the preset's route,
@@ -26,7 +45,7 @@ pub fn merge(user: &UpstreamTable, preset: Option<&UpstreamTable>) -> (Vec<Route
     for route in &user.routes {
         let (own, mut settings) = (matcher(route), route.settings());
         // These mean nothing on a route that passes through, so they undo an inherited `guard = false`.
-        if settings.identity.is_some() || settings.price.is_some() || settings.approval.is_some() {
+        if settings.needs_guard() {
             settings.guard = Some(true);
         }
         for (shadowed, inherited) in &preset_routes {
@@ -52,7 +71,7 @@ fn matcher(route: &RouteTable) -> Matcher {
     let methods = route.methods.as_ref().map(|methods| methods.iter().map(|method| method.0.0.clone()).collect());
     Matcher {
         methods: methods.unwrap_or_else(|| vec!["POST".into()]),
-        path: route.path.0.clone(),
+        path: route.path.get_ref().0.clone(),
         when: route.when.iter().map(|(pointer, value)| (pointer.0.0.clone(), value.0.clone())).collect(),
     }
 }
@@ -71,6 +90,7 @@ fn policy(settings: Settings) -> Arc<Policy> {
             by: settings.identity.map_or(default.identity.by, |identity| identity.0),
             window: settings.window.map(|window| window.0.0),
             headers,
+            per_account: guard && settings.price.is_some(),
         },
         timeout,
         wait: settings.wait.map_or(timeout, |wait| wait.0),

@@ -115,6 +115,9 @@ impl UpstreamConfig {
             let unusable = || source.error(file.span(), "ca_file must name a readable file of PEM certificates");
             roots.ok().filter(|roots| !roots.is_empty()).ok_or_else(unusable)
         });
+        if let Some((route, why)) = table.routes.iter().find_map(|route| Some((route, routes::contradiction(route)?))) {
+            return Err(source.error(route.path.span(), why));
+        }
         let (routes, default_policy) = routes::merge(table, preset.as_ref());
         if routes.iter().any(|route| route.policy.recovery.is_some() && route.policy.reference_header.is_none()) {
             return Err(

@@ -1,29 +1,26 @@
 //! Sends one attempt, takes in the response, and records what it proves.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use atmost_core::{
     Refusal, Text,
     call::{self, Aim, Arrival, Call, Outcome, Received, Report, Settle, State},
-    credit::Amount,
     price::Meter,
     request,
     stream::EventScanner,
 };
-use atmost_engine::{Error, SendPermit};
+use atmost_engine::SendPermit;
 use axum::body::Body;
-use http::{HeaderMap, StatusCode, header};
+use http::header;
 use http_body_util::BodyExt;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use super::{
     evidence,
     flight::{Flight, LiveHead},
     headers,
     incoming::Guarded,
+    record::record,
     unattended,
 };
 use crate::{
@@ -31,57 +28,32 @@ use crate::{
     upstream::{self, Lane, SendError},
 };
 
-/// What the sender saw. A response's body is in the flight.
-enum Seen {
-    Nothing(Report),
-    Response {
-        outcome: Outcome,
-        detail: Text,
-        status: StatusCode,
-        headers: HeaderMap,
-        cost: Option<Amount>,
-        is_replay: bool,
-    },
-}
-
 pub async fn run(app: &Arc<App>, guarded: &Guarded, lane: Lane, permit: SendPermit, flight: &Flight) {
     let call = permit.call().clone();
-    let seen = exchange(app, guarded, lane, permit, flight).await;
-    let record = || record(app, guarded, &call, flight, &seen);
-    let mut end = record().await;
-    if matches!(end, Err(Error::Unavailable(_) | Error::Unconfirmed(_))) {
-        // The answer may be paid for, so it is held until the store takes it. Callers are not kept waiting for that.
-        app.flights.set_stranded(call.identity, true);
-        flight.left.store(true, Relaxed);
-        flight.progress.send_modify(|progress| progress.end = Some(end.clone().map_err(Refusal::from)));
-        while matches!(end, Err(Error::Unavailable(_) | Error::Unconfirmed(_))) {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-            end = record().await;
-        }
-        app.flights.set_stranded(call.identity, false);
-    }
-    let is_in_doubt = |end: &Result<Arc<Call>, Error>| end.as_ref().is_ok_and(|call| call.state == State::Ambiguous);
+    let mut settle = Settle::new(&call, flight.attempt, exchange(app, guarded, lane, permit, flight).await);
+    settle.pause_after = guarded.upstream.config.pause_after;
+    let mut end = record(app, &call, flight, settle).await;
+    let is_in_doubt = |end: &Result<Arc<Call>, Refusal>| end.as_ref().is_ok_and(|call| call.state == State::Ambiguous);
     // The first try at recovery is made while the caller waits, unless it already has part of a reply.
     if is_in_doubt(&end) && call.recovery.is_some() && !matches!(guarded.aim, Aim::Resend(_)) {
         if flight.progress.borrow().live.is_some() {
-            flight.progress.send_modify(|progress| progress.end = Some(end.clone().map_err(Refusal::from)));
-            return drop(unattended::recover(app, call.id).await);
+            flight.finish(end.clone());
         }
         end = unattended::recover(app, call.id).await.or(end);
     }
     if is_in_doubt(&end) {
         tracing::warn!(call = %call.id, "a call is ambiguous");
     }
-    flight.progress.send_modify(|progress| progress.end = Some(end.map_err(Refusal::from)));
+    flight.finish(end);
 }
 
-async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPermit, flight: &Flight) -> Seen {
-    let (policy, call) = (&*guarded.request.policy, permit.call().clone());
-    let deadline = Instant::now() + policy.timeout.duration();
+/// Returns what the sender saw. A response's body is in the flight.
+async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPermit, flight: &Flight) -> Report<()> {
+    let (policy, call, deadline) = (&*guarded.request.policy, permit.call().clone(), permit.deadline());
     let (head, body) = match lane.send(permit, &guarded.outgoing, policy).await {
         Ok(response) => response.into_parts(),
-        Err(SendError::Unsent(why)) => return Seen::Nothing(Report::Unsent(why.into())),
-        Err(SendError::Unanswered(why)) => return Seen::Nothing(Report::Silence(why.into())),
+        Err(SendError::Unsent(why)) => return Report::Unsent(why.into()),
+        Err(SendError::Unanswered(why)) => return Report::Silence(why.into()),
     };
     let (status, mut headers) = (head.status, head.headers);
     let is_replay = headers.get("idempotent-replayed").is_some_and(|value| value == "true");
@@ -121,7 +93,14 @@ async fn exchange(app: &App, guarded: &Guarded, mut lane: Lane, permit: SendPerm
         }
         cost = meter.cost();
     }
-    Seen::Response { outcome, detail, status, headers, cost, is_replay }
+    let provider_request_id =
+        policy.request_id_headers.iter().find_map(|name| headers.get(name.as_str())).map(headers::to_text);
+    let (status, headers) = (status.as_u16(), headers::to_stored(&headers));
+    Report::Response {
+        outcome,
+        detail,
+        received: Received { status, headers, body: (), provider_request_id, cost, is_replay },
+    }
 }
 
 async fn read_body(
@@ -144,27 +123,4 @@ async fn read_body(
         }
     }
     Ok(())
-}
-
-async fn record(app: &App, guarded: &Guarded, call: &Call, flight: &Flight, seen: &Seen) -> Result<Arc<Call>, Error> {
-    let policy = &guarded.request.policy;
-    let report = match seen {
-        Seen::Nothing(report) => report.clone(),
-        Seen::Response { outcome, detail, status, headers, cost, is_replay } => {
-            let request_id = policy.request_id_headers.iter().find_map(|name| headers.get(name.as_str()));
-            let received = Received {
-                status: status.as_u16(),
-                headers: headers::to_stored(headers),
-                body: app.bodies.stage(flight.attempt.into(), &flight.body).await?,
-                provider_request_id: request_id.map(headers::to_text),
-                cost: *cost,
-                is_replay: *is_replay,
-            };
-            Report::Response { outcome: *outcome, detail: detail.clone(), received }
-        }
-    };
-    let mut settle = Settle::new(call, flight.attempt, report);
-    settle.abandoned = call.terms.inferred && flight.left.load(Relaxed);
-    settle.pause_after = guarded.upstream.config.pause_after;
-    app.engine.run(settle).await
 }

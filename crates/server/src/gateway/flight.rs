@@ -30,6 +30,11 @@ pub struct Flight {
 }
 
 impl Flight {
+    /// Gives the callers the outcome, unless they have been given it already.
+    pub fn finish(&self, end: Result<Arc<Call>, Refusal>) {
+        self.progress.send_modify(|progress| progress.end = progress.end.take().or(Some(end)));
+    }
+
     pub async fn end(&self) -> Result<Arc<Call>, Refusal> {
         let mut progress = self.progress.subscribe();
         let progress = progress.wait_for(|progress| progress.end.is_some()).await.expect("this holds the sender");

@@ -12,6 +12,7 @@ mod headers;
 mod incoming;
 mod kept;
 mod pass;
+mod record;
 mod reply;
 mod unattended;
 mod upload;

@@ -112,7 +112,11 @@ impl Upstream {
         timeout: Period,
     ) -> Result<(Response<Incoming>, Connection), SendError> {
         let mut connection = self.connection(timeout).await.map_err(SendError::Unsent)?;
-        Ok((self.write(&mut connection, self.request(outgoing)?, timeout).await?, connection))
+        Ok((
+            self.write(&mut connection, self.request(outgoing)?, time::Instant::now() + timeout.duration(), || true)
+                .await?,
+            connection,
+        ))
     }
 
     pub fn keep(&self, connection: Connection) {
@@ -136,16 +140,13 @@ impl Upstream {
     async fn connection(&self, timeout: Period) -> Result<Connection, String> {
         match self.idle_connection() {
             Some(connection) => Ok(connection),
-            None => self.connect(timeout).await,
+            None => self.connect(timeout.duration()).await,
         }
     }
 
-    async fn connect(&self, timeout: Period) -> Result<Connection, String> {
+    async fn connect(&self, timeout: Duration) -> Result<Connection, String> {
         // Boxed, because a TLS handshake would make every request's future several times larger.
-        Ok(Connection {
-            sender: Box::pin(self.connector.connect(timeout.duration())).await?,
-            idle_since: Instant::now(),
-        })
+        Ok(Connection { sender: Box::pin(self.connector.connect(timeout)).await?, idle_since: Instant::now() })
     }
 
     fn request(&self, outgoing: &Outgoing) -> Result<Request<Body>, SendError> {
@@ -167,17 +168,29 @@ impl Upstream {
         Ok(request)
     }
 
-    async fn write(&self, connection: &mut Connection, mut request: Request<Body>, timeout: Period) -> Written {
-        let deadline = time::Instant::now() + timeout.duration();
-        if connection.is_fresh() {
+    /// `may_write` is asked just before each chance to write, since connecting takes time.
+    async fn write(
+        &self,
+        connection: &mut Connection,
+        mut request: Request<Body>,
+        deadline: time::Instant,
+        may_write: impl Fn() -> bool,
+    ) -> Written {
+        let unsent = |why: &str| Err(SendError::Unsent(why.into()));
+        if connection.is_fresh() && may_write() {
             match connection.write(request, deadline).await {
                 Ok(written) => return written,
                 Err(unwritten) => request = *unwritten,
             }
         }
-        *connection = self.connect(timeout).await.map_err(SendError::Unsent)?;
-        let closed = |_| Err(SendError::Unsent("the provider closed the connection before the request".into()));
-        connection.write(request, deadline).await.unwrap_or_else(closed)
+        *connection = self.connect(deadline - time::Instant::now()).await.map_err(SendError::Unsent)?;
+        if !may_write() {
+            return unsent("this node was held up past its lease or the call's deadline");
+        }
+        connection
+            .write(request, deadline)
+            .await
+            .unwrap_or_else(|_| unsent("the provider closed the connection before the request"))
     }
 }
 
@@ -211,7 +224,7 @@ impl Lane {
             let reference = permit.attempt().reference.to_string().try_into().expect("references are ASCII");
             request.headers_mut().insert(name, reference);
         }
-        self.upstream.write(&mut self.connection, request, policy.timeout).await
+        self.upstream.write(&mut self.connection, request, permit.deadline(), || permit.is_good()).await
     }
 
     /// Frees the lane after a whole response, keeping its connection for the next call.

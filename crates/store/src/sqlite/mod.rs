@@ -1,5 +1,6 @@
 //! The embedded store: one writer, any number of readers, WAL, and a sync at every commit.
 
+mod export;
 mod reader;
 mod writer;
 
@@ -13,9 +14,11 @@ use atmost_core::row::{Kind, Name, Row};
 use atmost_engine::store::StoreError;
 use rusqlite::{Connection, ToSql, TransactionBehavior, types::Assign};
 
+pub(crate) use self::export::Export;
+pub use self::export::{check_backup, snapshot};
 use self::{reader::SqliteReader, writer::SqliteWriter};
 use crate::{
-    Store, migration,
+    Store, migration, system_time,
     table::{self, Table, Value},
 };
 
@@ -36,7 +39,12 @@ pub fn open(path: &Path) -> Result<Store, StoreError> {
         )
         .map_err(Failure::from)?;
     migrate(&mut connection)?;
-    Ok(Store { reader: Arc::new(SqliteReader::new(path)), writer: Box::new(SqliteWriter::new(connection)) })
+    Ok(Store {
+        reader: Arc::new(SqliteReader::new(path)),
+        writer: Box::new(SqliteWriter::new(connection)),
+        clock: Arc::new(system_time),
+        id_slot: None,
+    })
 }
 
 fn connect(path: &Path) -> Result<Connection, Failure> {
@@ -97,7 +105,7 @@ fn load(connection: &Connection, names: &[Name]) -> Result<Vec<Option<Row>>, Fai
 }
 
 fn decode(kind: Kind, row: &rusqlite::Row) -> Result<Row, Failure> {
-    Ok(table::decode(kind, row.get_ref(0)?.as_bytes().map_err(rusqlite::Error::from)?)?)
+    Ok(table::decode(kind, row.get_ref(0)?.as_bytes().map_err(rusqlite::Error::from)?))
 }
 
 fn run(connection: &Connection, sql: &str) -> Result<(), Failure> {

@@ -69,7 +69,7 @@ impl Reader for SqliteReader {
     async fn list(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         let select = Select::new(&query);
         self.scan(move |connection| {
-            let mut statement = connection.prepare_cached(&select.docs())?;
+            let mut statement = connection.prepare_cached(&select.rows("doc"))?;
             statement.query(params_from_iter(select.parameters))?.and_then(|row| decode(select.kind, row)).collect()
         })
         .await

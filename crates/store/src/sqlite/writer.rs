@@ -5,7 +5,7 @@ use atmost_core::{
     row::{Name, Row},
     txn::Write,
 };
-use atmost_engine::store::{StoreError, Writer};
+use atmost_engine::store::{Commit, StoreError, Writer};
 use rusqlite::{Connection, params_from_iter};
 
 use super::{BUSY_TIMEOUT, Failure, Statements, load, run};
@@ -49,7 +49,7 @@ impl Writer for SqliteWriter {
         Ok(load(&self.connection, names)?)
     }
 
-    async fn commit(&mut self, writes: Vec<Write>) -> Result<(), StoreError> {
+    async fn commit(&mut self, writes: Vec<Write>) -> Result<Commit, StoreError> {
         let committed = writes.iter().try_for_each(|write| self.write(write));
         committed.and_then(|()| run(&self.connection, "COMMIT"))?;
         if writes.iter().any(|write| matches!(write, Write::Delete(Name::Chunk(_)))) {
@@ -58,7 +58,7 @@ impl Writer for SqliteWriter {
         if self.erased_at.is_some_and(|at| at.elapsed() > ERASED_LINGER) {
             self.tidy();
         }
-        Ok(())
+        Ok(Commit::Done)
     }
 
     /// Empties the WAL of erased bodies, unless a reader is in the way.

@@ -94,8 +94,10 @@ async fn get_account(
     let (mut last_by, mut first_after, mut balance) = (0, account.sequence + 1, Balance::default());
     while last_by + 1 < first_after {
         let middle = last_by.midpoint(first_after);
-        match app.engine.get::<Entry>((account.id.clone(), middle)).await?.filter(|entry| entry.at <= at) {
-            Some(entry) => (last_by, balance) = (middle, entry.balance),
+        // The first entry from there on, since a restore leaves a gap in the numbers.
+        let from_middle = store::Query::Entries { account: account.id.clone(), after: middle - 1, limit: 1 };
+        match app.engine.list::<Entry>(from_middle).await?.pop().filter(|entry| entry.at <= at) {
+            Some(entry) => (last_by, balance) = (entry.sequence, entry.balance),
             None => first_after = middle,
         }
     }

@@ -59,7 +59,14 @@ pub struct NewHold {
 #[serde(deny_unknown_fields)]
 pub struct Capture {
     /// Without it, all of the hold.
+    #[serde(default, deserialize_with = "not_null")]
+    #[schema(nullable = false)]
     amount: Option<GivenAmount>,
+}
+
+/// JavaScript writes NaN as null, which must not read as "all of it".
+fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<GivenAmount>, D::Error> {
+    GivenAmount::deserialize(deserializer).map(Some)
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -246,7 +246,7 @@ struct MoveView {
 }
 
 impl EntryView {
-    pub fn new(Entry { sequence, at, kind, cause, amount, moves, balance }: &Entry) -> Self {
+    pub fn new(Entry { sequence, at, kind, cause, amount, moves, balance, .. }: &Entry) -> Self {
         let text = |text: &Option<Text>| text.as_ref().map(Text::to_string);
         let lot = |Move { order, granted, held, spent, lapsed, claimed }: &Move| MoveView {
             order: order.to_string(),

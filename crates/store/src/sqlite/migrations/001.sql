@@ -1,5 +1,7 @@
 CREATE TABLE keys (id INTEGER PRIMARY KEY, doc TEXT NOT NULL) STRICT;
 CREATE TABLE known_upstreams (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT;
+CREATE TABLE restoration (id INTEGER PRIMARY KEY, doc TEXT NOT NULL) STRICT;
+CREATE TABLE nodes (id INTEGER PRIMARY KEY, doc TEXT NOT NULL) STRICT;
 CREATE TABLE doubts (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 
 -- The one index that a call writes at a random place. Random writes are what a commit costs.
@@ -35,6 +37,9 @@ CREATE TABLE restores (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT R
 CREATE TABLE entries (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TRIGGER entries_are_never_changed BEFORE UPDATE ON entries
 BEGIN SELECT RAISE(ABORT, 'the credit history is insert-only'); END;
+-- REPLACE would get past the other two.
+CREATE TRIGGER entries_are_never_replaced BEFORE INSERT ON entries WHEN EXISTS (SELECT 1 FROM entries WHERE id = new.id)
+BEGIN SELECT RAISE(FAIL, 'the credit history is insert-only'); END;
 CREATE TRIGGER entries_are_never_deleted BEFORE DELETE ON entries
 BEGIN SELECT RAISE(ABORT, 'the credit history is insert-only'); END;
 
