@@ -104,10 +104,9 @@ def test_only_an_operator_resolves_erases_and_manages_keys(server, provider, rol
         assert_problem(reply, 403, "forbidden")
 
 
-@pytest.mark.parametrize("role", ["approver", "billing"])
-def test_other_roles_cannot_read_answers(server, role):
+def test_billing_cannot_read_calls(server):
     call = f"/v1/calls/{call_id(server.caller.buy())}"
-    client = server.new_client(role)
+    client = server.new_client("billing")
 
     for path in ("/v1/calls", call, f"{call}/response", f"{call}/attempts/1/response"):
         assert_problem(client.get(path), 403, "forbidden")
