@@ -20,6 +20,8 @@ use crate::output::{self, Format, Table};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bounds silence, not the whole reply: a stored answer can be gigabytes.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
+/// A server says nothing while it takes a snapshot of its store.
+const PATIENT_READ_TIMEOUT: Duration = Duration::from_secs(3600);
 const MAX_PAGE: u16 = 1000;
 
 #[derive(clap::Args)]
@@ -173,6 +175,11 @@ impl Client {
         self
     }
 
+    /// Waits out a long silence before a reply.
+    pub fn patient(self) -> Result<Self> {
+        Ok(Self { http: http_client_waiting(&self.url, PATIENT_READ_TIMEOUT)?, ..self })
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Reply<T>> {
         self.query(path, &()).await
     }
@@ -317,12 +324,16 @@ impl Client {
 
 /// An HTTP client that sends each request once, to `url`'s server and no other.
 pub fn http_client(url: &Url) -> Result<reqwest::Client> {
+    http_client_waiting(url, READ_TIMEOUT)
+}
+
+fn http_client_waiting(url: &Url, read_timeout: Duration) -> Result<reqwest::Client> {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("atmost/", env!("CARGO_PKG_VERSION")))
         .retry(reqwest::retry::never())
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(READ_TIMEOUT);
+        .read_timeout(read_timeout);
     if is_loopback(url) {
         // A proxy from the environment would see the local key.
         builder = builder.no_proxy();

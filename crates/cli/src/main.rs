@@ -13,8 +13,8 @@ use clap::{Parser, Subcommand};
 
 use crate::client::Refusal;
 use crate::commands::{
-    accounts, approve, audit, calls, check, completions, deliveries, demo, deny, dependents, keys, repurchase, resolve,
-    serve, subject, upstreams,
+    accounts, approve, audit, backup, calls, check, completions, copy, deliveries, demo, deny, dependents, keys,
+    repurchase, resolve, restore, resume, serve, subject, upstreams,
 };
 use crate::output::{ClosedPipe, Format};
 
@@ -65,6 +65,14 @@ enum Command {
     Deliveries(deliveries::Args),
     /// Rebuild every balance from its history, and list what differs
     Audit(audit::Args),
+    /// Save a snapshot of a running server's SQLite store
+    Backup(backup::Args),
+    /// Put a backup in place, paused until `resume`; stop the server first
+    Restore(restore::Args),
+    /// Let a restored store send calls and move credit again
+    Resume(resume::Args),
+    /// Move a SQLite store into PostgreSQL, and audit it there; stop the server first
+    Copy(copy::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -102,6 +110,10 @@ fn run(command: Command, format: Format) -> Result<()> {
         Command::Accounts(args) => block_on(accounts::run(args, format)),
         Command::Deliveries(args) => block_on(deliveries::run(args, format)),
         Command::Audit(args) => block_on(audit::run(args, format)),
+        Command::Backup(args) => block_on(backup::run(args, format)),
+        Command::Restore(args) => restore::run(args, format),
+        Command::Resume(args) => block_on(resume::run(args, format)),
+        Command::Copy(args) => copy::run(args, format),
         Command::Completions(args) => completions::run(args),
     }
 }

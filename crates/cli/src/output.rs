@@ -9,13 +9,25 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use comfy_table::{CellAlignment, Column, ColumnConstraint};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
+use serde::Serialize;
 
 /// Whether a command speaks to a person or to a program.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Text,
     Json,
+}
+
+impl Format {
+    /// Prints a result that did not come from the API.
+    pub fn print(self, value: &impl Serialize, text: impl Display) -> Result<()> {
+        match self {
+            Self::Json => print_json(&serde_json::to_string(value)?),
+            Self::Text => print(text),
+        }
+    }
 }
 
 /// Whoever read our output has had enough, as `head` does. It ends the command, and is no failure.
@@ -51,6 +63,12 @@ pub fn print_json(json: &str) -> Result<()> {
 pub fn note(text: impl Display) {
     // With stderr gone there is nowhere left to complain.
     let _ = writeln!(io::stderr(), "{}", escape(&text.to_string()));
+}
+
+/// A bar on stderr, if that is a terminal. It is wiped when it is dropped.
+pub fn progress(template: &str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template(template)?;
+    Ok(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 /// Asks before something that cannot be undone, and fails unless the answer is yes.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use atmost_server::{Checked, CheckedUpstream};
 
 use super::ConfigFile;
-use crate::output::{self, Format, Table, count, indent};
+use crate::output::{Format, Table, count, indent};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,10 +14,7 @@ pub struct Args {
 
 pub fn run(args: Args, format: Format) -> Result<()> {
     let checked = atmost_server::check(args.config.file.as_deref())?;
-    match format {
-        Format::Json => output::print_json(&serde_json::to_string(&checked)?),
-        Format::Text => output::print(describe(&checked)),
-    }
+    format.print(&checked, describe(&checked))
 }
 
 fn describe(Checked { source, upstreams }: &Checked) -> String {

@@ -122,12 +122,12 @@ async fn revoke(client: &Client, id: &str, format: Format) -> Result<()> {
 /// Needs no key: whoever can open the store could already change anything in it.
 fn recover(data: &DataFolder, database: &Database, format: Format) -> Result<()> {
     let file = atmost_server::recover_operator_key(&data.path, database.url.as_deref())?;
-    match format {
-        Format::Json => output::print_json(&serde_json::json!({ "file": file.to_string_lossy() }).to_string()),
-        Format::Text => output::print(format_args!(
+    format.print(
+        &serde_json::json!({ "file": file.to_string_lossy() }),
+        format_args!(
             "Wrote a new operator key to {}.\n\
              The lost one still works: start the server, find it with `atmost keys`, and revoke it.",
             file.display()
-        )),
-    }
+        ),
+    )
 }

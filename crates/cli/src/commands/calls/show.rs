@@ -172,7 +172,7 @@ fn decisions(history: &[Event]) -> Option<String> {
         table.row([
             &time(event.at),
             &event.event,
-            &or_dash(event.attempt),
+            &or_dash(event.attempt.filter(|number| *number > 0)),
             &or_dash(event.actor.as_ref()),
             &or_dash(event.reason.as_ref()),
         ]);
