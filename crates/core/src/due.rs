@@ -38,7 +38,8 @@ pub enum Task {
 pub enum Queue {
     Local,
     Receiver(Text),
-    Upstream(Text),
+    Sends(Text),
+    Recoveries(Text),
 }
 
 impl Queue {
@@ -46,7 +47,8 @@ impl Queue {
         match self {
             Self::Local => "local".into(),
             Self::Receiver(name) => format!("receiver {name}"),
-            Self::Upstream(name) => format!("upstream {name}"),
+            Self::Sends(upstream) => format!("sends {upstream}"),
+            Self::Recoveries(upstream) => format!("recoveries {upstream}"),
         }
     }
 }
@@ -56,7 +58,8 @@ impl Task {
         match self {
             Self::Erase(_) | Self::Discard(..) | Self::Expire { .. } | Self::Audit => Queue::Local,
             Self::Deliver(receiver, _) => Queue::Receiver(receiver.clone()),
-            Self::Send(upstream, _) | Self::Recover(upstream, _) => Queue::Upstream(upstream.clone()),
+            Self::Send(upstream, _) => Queue::Sends(upstream.clone()),
+            Self::Recover(upstream, _) => Queue::Recoveries(upstream.clone()),
         }
     }
 }

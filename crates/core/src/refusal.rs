@@ -137,6 +137,11 @@ impl Refusal {
         }
     }
 
+    /// For a call's history, where there is no caller to advise.
+    pub(crate) fn as_reason(&self) -> String {
+        if *self == Self::Unauthorized { "the caller's key was revoked".into() } else { self.to_string() }
+    }
+
     /// Whether the same request may succeed if it is simply made again.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::InFlight(_) | Self::Unanswered(_) | Self::NotSent { .. } | Self::StoreUnavailable(_))

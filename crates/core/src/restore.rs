@@ -1,8 +1,6 @@
 //! A restored store has forgotten what was bought after its backup. It replays, but until an operator resumes it,
 //! it neither sends nor moves credit.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -38,6 +36,10 @@ pub(crate) fn require_resumed(tx: &Txn) -> Result<(), Stop> {
     Ok(())
 }
 
+pub(crate) fn is_unfinished(tx: &Txn) -> Result<bool, Stop> {
+    Ok(tx.get::<Restoration>(())?.is_some_and(|restoration| restoration.stage == Stage::Found))
+}
+
 /// The entries that a restore forgot had numbers too, and others may remember them. New ones start above any of those.
 pub(crate) fn sequence_floor(tx: &Txn) -> Result<u64, Stop> {
     Ok(tx.get::<Restoration>(())?.map_or(0, |restoration| (restoration.at - EPOCH).0.max(0) as u64))
@@ -49,15 +51,18 @@ pub struct MarkRestored {
 }
 
 impl Command for MarkRestored {
-    type Output = Arc<Restoration>;
+    type Output = ();
 
     fn names(&self, names: &mut Vec<Name>) {
         names.push(NAME);
     }
 
-    fn decide(&self, tx: &mut Txn) -> Result<Arc<Restoration>, Stop> {
+    fn decide(&self, tx: &mut Txn) -> Result<(), Stop> {
         let stage = if self.calls_are_doubted { Stage::Paused } else { Stage::Found };
-        Ok(tx.put((), Restoration { stage, at: tx.now() }))
+        if stage == Stage::Found || is_unfinished(tx)? {
+            tx.put((), Restoration { stage, at: tx.now() });
+        }
+        Ok(())
     }
 }
 

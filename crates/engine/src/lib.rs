@@ -171,7 +171,7 @@ impl Engine {
 
     /// Every call that a filter chooses, a page at a time.
     pub fn calls(&self, filter: CallFilter) -> CallPages {
-        CallPages { engine: self.clone(), filter, after: None, ended: false }
+        CallPages { engine: self.clone(), filter, after: None }
     }
 
     pub fn reader(&self) -> &dyn Reader {

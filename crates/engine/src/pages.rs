@@ -14,17 +14,15 @@ pub struct CallPages {
     pub(crate) engine: Engine,
     pub(crate) filter: CallFilter,
     pub(crate) after: Option<CallId>,
-    pub(crate) ended: bool,
 }
 
 impl CallPages {
     pub async fn next(&mut self) -> Result<Option<Vec<Arc<Call>>>, Error> {
-        if self.ended {
-            return Ok(None);
-        }
         let query = Query::Calls { filter: self.filter.clone(), after: self.after, limit: PAGE };
         let calls = self.engine.list::<Call>(query).await?;
-        (self.after, self.ended) = (calls.last().map(|call| call.id), calls.len() < PAGE as usize);
+        // A short page is not the last if a damaged row was left out of it.
+        let Some(last) = calls.last() else { return Ok(None) };
+        self.after = Some(last.id);
         Ok(Some(calls))
     }
 }

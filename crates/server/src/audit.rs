@@ -163,8 +163,12 @@ async fn check_accounts_of_lots(engine: &Engine, report: &mut Report) -> Result<
         let Some(last) = lots.last() else { return Ok(()) };
         after = Some(Name::Lot((last.account.tenant.clone(), last.order.clone())));
         let names: Vec<_> = lots.iter().map(|lot| Name::Account(lot.account.clone())).collect();
-        for (lot, _) in lots.iter().zip(engine.reader().load(&names).await?).filter(|(_, account)| account.is_none()) {
-            report.add(&lot.account, format!("order {:?} has no account", lot.order));
+        for (lot, _) in lots
+            .iter()
+            .zip(engine.reader().load(&names).await?)
+            .filter(|(_, row)| row.as_ref().and_then(Account::from_row).is_none())
+        {
+            report.add(&lot.account, format!("order {:?} has no account, or a damaged one", lot.order));
         }
     }
 }

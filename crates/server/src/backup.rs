@@ -10,7 +10,10 @@ use atmost_core::{
     call::DoubtRestored,
     restore::{MarkRestored, Restoration, Stage},
 };
-use atmost_engine::{Engine, Error, store::CallFilter};
+use atmost_engine::{
+    Engine, Error,
+    store::{CallFilter, StoreError},
+};
 use atmost_store::{postgres, sqlite};
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -20,6 +23,7 @@ use crate::{
     audit,
     data_folder::{self, DATABASE, DataFolder},
     host::{self, Database},
+    outbox::Outbox,
 };
 
 #[derive(Serialize)]
@@ -99,9 +103,15 @@ pub fn copy(data: &Path, database_url: &str, on_progress: impl FnMut(u64, u64)) 
     let source = folder.database();
     // Opening it brings its tables up to this version's.
     host::with_engine(Database::Sqlite(&source), Vec::new(), async |_| Ok(()))?;
-    let rows = host::runtime()?.block_on(postgres::copy_from_sqlite(&source, database_url, on_progress))?;
-    // From now on it is as good as a backup: it will not know what the copy goes on to buy.
-    mark_found(Database::Sqlite(&source))?;
+    if Outbox::has_outcomes(data) {
+        bail!("the outbox holds answers that the store lacks; run `atmost serve` once to enter them, then stop it");
+    }
+    // From the commit on, the source is as good as a backup: it will not know what the copy goes on to buy.
+    // Runtimes do not nest, hence the thread.
+    let retire =
+        || std::thread::scope(|scope| scope.spawn(|| mark_found(Database::Sqlite(&source))).join().expect("no panic"));
+    let retire = || retire().map_err(|error| StoreError(format!("{error:#}")));
+    let rows = host::runtime()?.block_on(postgres::copy_from_sqlite(&source, database_url, on_progress, retire))?;
     let audit = host::with_engine(Database::Postgres(database_url), Vec::new(), async |engine| {
         Ok(audit::run(&engine, |_| ()).await?)
     })?;
@@ -110,7 +120,7 @@ pub fn copy(data: &Path, database_url: &str, on_progress: impl FnMut(u64, u64)) 
 
 fn mark_found(database: Database) -> Result<()> {
     host::with_engine(database, Vec::new(), async |engine| {
-        Ok(engine.run(MarkRestored { calls_are_doubted: false }).await.map(drop)?)
+        Ok(engine.run(MarkRestored { calls_are_doubted: false }).await?)
     })
 }
 

@@ -49,15 +49,14 @@ impl DataFolder {
 
     /// Moves the database, if there is one, into a new folder, and returns that.
     pub fn set_database_aside(&self) -> Result<Option<PathBuf>> {
-        if !self.database().exists() {
+        // A WAL that had lost its database would be replayed onto the next one.
+        let names = ["", "-wal", "-shm"].map(|suffix| format!("{DATABASE}{suffix}"));
+        let present: Vec<_> = names.iter().filter(|name| self.path.join(name).exists()).collect();
+        if present.is_empty() {
             return Ok(None);
         }
         let aside = tempfile::Builder::new().prefix("before-restore-").tempdir_in(&self.path)?.keep();
-        for name in ["", "-wal", "-shm"].map(|suffix| format!("{DATABASE}{suffix}")) {
-            if self.path.join(&name).exists() {
-                fs::rename(self.path.join(&name), aside.join(&name))?;
-            }
-        }
+        present.iter().try_for_each(|name| fs::rename(self.path.join(name), aside.join(name)))?;
         Ok(Some(aside))
     }
 

@@ -1,6 +1,6 @@
 //! The keys that the host makes, since nobody has one yet or the operator's is lost.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 use atmost_core::{
@@ -38,16 +38,17 @@ async fn adopt(engine: &Engine, token: &str) -> Result<()> {
     if token.len() < 24 {
         tracing::warn!("{VARIABLE} is short enough to guess; make one with `openssl rand -hex 24`");
     }
-    if let Some(key) = engine.get::<Key>(TokenHash::of(token).key_id()).await? {
-        if key.revoked_at.is_some() {
-            tracing::warn!("the key in {VARIABLE} was revoked and stays so; set a new one");
-        }
+    let key = engine.run(create(token, VARIABLE, Role::Operator)).await?;
+    if key.revoked_at.is_some() {
+        tracing::warn!("the key in {VARIABLE} was revoked and stays so; set a new one");
         return Ok(());
     }
-    for old in engine.list::<Key>(Query::all(Kind::Key)).await?.iter().filter(|key| key.grant.name == VARIABLE) {
+    let is_older = |other: &&Arc<Key>| {
+        other.grant.name == VARIABLE && other.created_at < key.created_at && other.revoked_at.is_none()
+    };
+    for old in engine.list::<Key>(Query::all(Kind::Key)).await?.iter().filter(is_older) {
         engine.run(RevokeKey { by: Authority::Host, key: old.id }).await?;
     }
-    engine.run(create(token, VARIABLE, Role::Operator)).await?;
     Ok(())
 }
 

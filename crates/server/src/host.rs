@@ -39,7 +39,8 @@ impl<'a> Database<'a> {
 pub fn runtime() -> Result<Runtime> {
     // One core is left for the writer.
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1);
-    Ok(Builder::new_multi_thread().worker_threads(workers).enable_all().build()?)
+    // Fingerprinting recurses as deep as a body nests, which an unoptimised build needs room for.
+    Ok(Builder::new_multi_thread().worker_threads(workers).thread_stack_size(16 << 20).enable_all().build()?)
 }
 
 /// Blocks until `work` is done and the database is closed.

@@ -11,15 +11,16 @@ use std::{
 
 use anyhow::Context;
 use atmost_core::{
+    Refusal,
     body::CHUNK_BYTES,
     call::{Call, Settle},
     id::AttemptId,
 };
-use atmost_engine::Error;
 use tempfile::NamedTempFile;
 
 use crate::{app::App, data_folder, spool::Spool};
 
+const FOLDER: &str = "outbox";
 const EXTENSION: &str = "outcome";
 
 pub struct Outbox {
@@ -28,10 +29,16 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn open(data: &Path) -> io::Result<Self> {
-        let folder = data.join("outbox");
+        let folder = data.join(FOLDER);
         fs::create_dir_all(&folder)?;
         data_folder::sync(data)?;
         Ok(Self { folder })
+    }
+
+    /// Whether the outbox in this data folder has outcomes that its store lacks.
+    pub fn has_outcomes(data: &Path) -> bool {
+        let mut files = fs::read_dir(data.join(FOLDER)).into_iter().flatten().flatten();
+        files.any(|file| file.path().extension().is_some_and(|extension| extension == EXTENSION))
     }
 
     fn path(&self, attempt: AttemptId) -> PathBuf {
@@ -59,15 +66,10 @@ impl Outbox {
     }
 }
 
-/// Puts an outcome into the store, with its body. `is_repeat` says that an earlier try may have succeeded.
-pub async fn enter(app: &App, settle: Settle<()>, body: &Spool, is_repeat: bool) -> Result<Arc<Call>, Error> {
-    if is_repeat
-        && let Some(call) = app.engine.get::<Call>(settle.call).await?.filter(|call| settle.is_recorded_in(call))
-    {
-        return Ok(call);
-    }
+/// Puts an outcome into the store, with its body. Doing so again changes nothing.
+pub async fn enter(app: &App, settle: Settle<()>, body: &Spool) -> Result<Arc<Call>, Refusal> {
     let staged = app.bodies.stage(settle.attempt.into(), body).await?;
-    app.engine.run(settle.with_body(staged)).await
+    Ok(app.engine.run(settle.with_body(staged)).await?)
 }
 
 /// Enters what the last run left. This comes before any recovery, which would otherwise call these calls ambiguous.
@@ -96,9 +98,9 @@ async fn enter_file(app: &App, path: &Path) -> anyhow::Result<()> {
     }
     // Nobody knows whether its caller had it, and taking a repeat for a retry costs nothing.
     settle.abandoned = true;
-    match enter(app, settle, &body, true).await {
+    match enter(app, settle, &body).await {
         Ok(call) => tracing::info!(call = %call.id, "entered an outcome from the outbox"),
-        Err(Error::Refused(refusal)) => {
+        Err(refusal @ Refusal::NotFound { .. }) => {
             let kept = path.with_extension("unmatched");
             tracing::error!(%refusal, file = %kept.display(), "the store does not know a call in the outbox; its file is kept");
             return Ok(fs::rename(path, kept)?);

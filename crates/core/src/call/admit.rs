@@ -99,6 +99,11 @@ impl Command for Admit {
 
 impl Admit {
     fn for_caller(&self, tx: &mut Txn) -> Result<Admission, Stop> {
+        if self.request.is_async && self.request.credentials.is_some() {
+            let why = "a header named like a credential (auth, key, token, secret, password) is never stored, so this \
+                       request cannot be async; move it to the upstream's `headers`, or leave out respond-async";
+            return Err(Refusal::Invalid(why.into()).into());
+        }
         let found = identity::find(tx, &self.request)?;
         let Found::Repeats(call) = &found else { return self.proceed(tx, found) };
         subject::link(tx, self.request.subject.as_ref(), call)?;
@@ -140,7 +145,9 @@ impl Admit {
         if next == State::Submitting {
             pause::pass(tx, &request.scope.upstream, self.sender.is_some())?;
         }
-        let keeps = self.aim == Aim::Caller && !is_approved && (is_gated || request.may_be_kept());
+        // What an approver has been shown is never replaced without asking afresh.
+        let is_shown = existing.as_ref().is_some_and(|call| approval::binds(call, request));
+        let keeps = self.aim == Aim::Caller && !is_shown && (is_gated || request.may_be_kept());
         if keeps && self.kept.is_none() {
             return Ok(Admission::Unkept);
         }
@@ -151,11 +158,13 @@ impl Admit {
         let mut call = self.take_up(tx, found, keeps)?;
         match self.sender.filter(|_| next == State::Submitting) {
             Some(sender) => {
-                call.recovery = request.policy.recovery.as_ref().map(|rule| Recovery::new(rule, request.target()));
+                let rule = request.policy.recovery.as_ref().filter(|_| request.credentials.is_none());
+                call.recovery = rule.map(|rule| Recovery::new(rule, request.target()));
                 return self.begin(tx, call, sender);
             }
             // Credit is held only when the call is sent, but a caller who has none should hear so now.
             None if next == State::Preparing => billing::check_credit(tx, &call)?,
+            None if is_shown && call.state == State::AwaitingApproval => {}
             None => approval::ask(tx, &mut call, request, lapse.flatten()),
         }
         Ok(Admission::Existing(lifecycle::enter(tx, call, next)?))
@@ -189,6 +198,7 @@ impl Admit {
         if self.aim == Aim::Caller {
             (call.terms, call.abandoned) = (request.terms(), false);
             call.is_queued |= request.is_async;
+            call.terms.is_async = call.is_queued;
         }
         call.bill = request.quote.clone().map(Bill::new);
         if let Some(kept) = self.kept.as_ref().filter(|_| keeps) {

@@ -38,7 +38,8 @@ impl Approval {
 
 fn binding(request: &Request) -> Digest<32> {
     let price = serde_json::to_vec(&request.quote).expect("a quote is plain data");
-    Hasher::new("approval").field(request.fingerprint).field(request.target()).field(price).finish()
+    let credentials = request.credentials.as_ref().map_or(&[][..], Digest::as_ref);
+    Hasher::new("approval").field(request.fingerprint).field(request.target()).field(credentials).field(price).finish()
 }
 
 /// Whether the approval that the call has, or awaits, is for this very request.
@@ -50,7 +51,9 @@ pub(super) fn binds(call: &Call, request: &Request) -> bool {
 pub(super) fn lapse(tx: &Txn, call: &Call, request: &Request) -> Result<Option<&'static str>, Stop> {
     let granted = call.approval.as_ref().and_then(|approval| approval.granted.as_ref().zip(approval.expires_at()));
     Ok(match granted {
-        _ if call.approval.is_some() && !binds(call, request) => Some("the target or the price has changed"),
+        _ if call.approval.is_some() && !binds(call, request) => {
+            Some("the target, the price or a credential has changed")
+        }
         None => Some("it has not been approved"),
         Some((_, expires_at)) if expires_at <= tx.now() => Some("the approval has expired"),
         Some(((approver, _), _)) => {
@@ -63,10 +66,6 @@ pub(super) fn lapse(tx: &Txn, call: &Call, request: &Request) -> Result<Option<&
 /// Asks for approval of this request, in place of any that the call had.
 pub(super) fn ask(tx: &Txn, call: &mut Call, request: &Request, lapse: Option<&str>) {
     let before = call.approval.take();
-    if before.as_ref().is_some_and(|before| before.granted.is_none() && before.binding == binding(request)) {
-        call.approval = before;
-        return;
-    }
     let valid_for = request.policy.approval.as_ref().map_or(ApprovalRule::DEFAULT_EXPIRY, |rule| rule.expires);
     let reason = lapse.filter(|_| before.is_some()).unwrap_or_default();
     call.record(tx.now(), Act::AskedForApproval, None, reason);
@@ -104,6 +103,12 @@ impl Command for Approve {
         let approval = approval.ok_or_else(|| wrong_state(&stored, "approved"))?;
         if approval.confirm(self.call).to_string() != self.confirm {
             return Err(Refusal::StalePreview.into());
+        }
+        if stored.state == State::Preparing && approval.expires_at().is_some_and(|at| at <= tx.now()) {
+            return Err(Refusal::WrongState(
+                "that approval has expired; the caller's next request asks for a new one".into(),
+            )
+            .into());
         }
         if approval.granted.is_some() {
             return Ok(stored);

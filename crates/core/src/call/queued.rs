@@ -51,7 +51,7 @@ impl Command for Defer {
             }
             Some(Refusal::Blocked(_)) => due::schedule(tx, task, tx.now() + WHILE_BLOCKED),
             Some(why) if !why.is_passing() => {
-                call.record(tx.now(), Act::NotSent, None, &why.to_string());
+                call.record(tx.now(), Act::NotSent, None, &why.as_reason());
                 lifecycle::enter(tx, call, State::Failed)?;
             }
             _ => due::schedule(tx, task, tx.now() + WHILE_UNAVAILABLE),

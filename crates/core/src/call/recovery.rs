@@ -200,9 +200,11 @@ impl Command for Recover {
             Finding::Hindered(refusal)
                 if !refusal.is_passing() && !matches!(refusal, Refusal::InsufficientCredit { .. }) =>
             {
-                why = refusal.to_string().into();
+                why = refusal.as_reason().into();
                 Next::Stop(&why)
             }
+            // Such as a pause. The provider was not troubled, so there is nothing to back off from.
+            Finding::Hindered(Refusal::NotSent { .. }) => Next::Later(Some(tx.now() + Period::seconds(30))),
             Finding::Answer(_) | Finding::Hindered(_) => Next::Later(None),
         };
         tried(tx, &mut call, next);

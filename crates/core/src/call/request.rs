@@ -28,6 +28,8 @@ pub struct Request {
     pub needs_approval: bool,
     /// The caller will not wait: atmost is to send it.
     pub is_async: bool,
+    /// Of the caller's own credentials for the provider. They are never kept, so only the caller can send this request.
+    pub credentials: Option<Digest>,
 }
 
 /// Where an upstream's requests go, and as whom.

@@ -4,6 +4,7 @@ use super::{Act, Attempt, Call, Ending, State, lifecycle, load, recovery};
 use crate::{
     Command, Stop, Txn,
     id::{CallId, KeyId, NodeId},
+    restore,
     row::Name,
 };
 
@@ -22,17 +23,24 @@ impl Command for DoubtRestored {
     type Output = bool;
 
     fn names(&self, names: &mut Vec<Name>) {
-        names.push(Name::Call(self.0));
+        names.extend([Name::Call(self.0), restore::NAME]);
     }
 
     fn decide(&self, tx: &mut Txn) -> Result<bool, Stop> {
+        // Another node that started at the same time may have finished already.
+        if !restore::is_unfinished(tx)? {
+            return Ok(false);
+        }
         let mut call = Call::clone(&*load(tx, self.0)?);
         // It may have been resolved and sent under another reference since, which recovery would not find.
         recovery::abandon(tx, &mut call);
         let end = Some(Ending::presumed(tx.now(), WHY.into()));
         match (call.state, call.attempts.last_mut()) {
             (State::Completed | State::Denied | State::Lost, _) => return Ok(false),
-            (State::Ambiguous, _) => return Ok((lifecycle::keep(tx, call), false).1),
+            (State::Ambiguous, _) => {
+                lifecycle::keep(tx, call);
+                return Ok(false);
+            }
             (State::Submitting, Some(running)) => running.end = end,
             (State::AwaitingApproval | State::Preparing | State::Failed | State::Submitting, last) => {
                 let caller = last.map(|last| last.caller).or(call.request.as_ref().map(|kept| kept.caller));
@@ -44,7 +52,8 @@ impl Command for DoubtRestored {
                     caller: caller.unwrap_or(KeyId(0)),
                     node: NodeId(0),
                     reference: call.reference(),
-                    started_at: tx.now(),
+                    // The earliest that it can have been.
+                    started_at: call.settled_at.unwrap_or(call.created_at),
                     deadline: tx.now(),
                     end,
                 });

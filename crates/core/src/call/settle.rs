@@ -161,7 +161,7 @@ impl<B> Settle<B> {
     }
 
     /// Whether the call has this report already, or one that it cannot replace.
-    pub fn is_recorded_in(&self, call: &Call) -> bool {
+    fn is_recorded_in(&self, call: &Call) -> bool {
         let end =
             call.attempts.iter().find(|attempt| attempt.id == self.attempt).and_then(|attempt| attempt.end.as_ref());
         end.is_some_and(|end| !end.presumed || matches!(self.report, Report::Presumed(_)))

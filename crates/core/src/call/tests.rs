@@ -28,6 +28,7 @@ pub fn keyed(world: &World, key: &str, content: &str) -> Request {
         destination: Arc::new(Destination { shown_url: "https://acme.example".into(), digest: Digest([0; 16]) }),
         needs_approval: false,
         is_async: false,
+        credentials: None,
     }
 }
 

@@ -63,11 +63,16 @@ impl Command for PreviewRepurchase {
         let (subject, calls) = (self.load_subject(tx)?, self.covered_calls(tx)?);
         let generation = Generation(subject.generation.0 + 1);
         let price = |call: &Arc<Call>| call.bill.as_ref().map(|bill| bill.charged.unwrap_or(bill.quote.hold));
-        let hasher = Hasher::new("repurchase").field(&self.tenant).field(&self.subject).number(generation.0);
+        let estimated_price = calls.iter().filter_map(price).reduce(|sum, price| sum + price);
+        let hasher = Hasher::new("repurchase")
+            .field(estimated_price.unwrap_or_default().to_string())
+            .field(&self.tenant)
+            .field(&self.subject)
+            .number(generation.0);
         let hasher = calls.iter().fold(hasher.number(calls.len() as i64), |hasher, call| hasher.number(call.id.0));
         Ok(Preview {
             generation,
-            estimated_price: calls.iter().filter_map(price).reduce(|sum, price| sum + price),
+            estimated_price,
             confirm: subject.dependents.iter().fold(hasher, Hasher::field).finish::<16>().to_string().into(),
             dependents: subject.dependents,
             calls,
@@ -86,7 +91,8 @@ impl PreviewRepurchase {
         tx.need(linked.iter().map(|call| Name::Identity(call.identity)))?;
         let mut covered = Vec::new();
         for call in linked {
-            if matches!(call.state, State::Submitting | State::Ambiguous) {
+            if matches!(call.state, State::Submitting | State::Ambiguous) || (call.is_queued && call.lineage.is_some())
+            {
                 let why =
                     format!("{} of this subject is {}; let it end, or resolve it, first", call.id, call.state.name());
                 return Err(Refusal::WrongState(why).into());
@@ -94,7 +100,8 @@ impl PreviewRepurchase {
             let first = call.lineage.as_ref().map_or(call.id, |lineage| lineage.first);
             let is_reachable = tx.get::<Identity>(call.identity)?.is_some_and(|identity| identity.latest == first)
                 && !matches!(standing(tx, &self.tenant, &self.subject, call.id)?, Some(Standing::ReplacedBy(_)));
-            if is_reachable && matches!(call.state, State::Completed | State::Lost) {
+            // An earlier repurchase that has not been carried out passes to this one.
+            if is_reachable && (matches!(call.state, State::Completed | State::Lost) || call.lineage.is_some()) {
                 covered.push(call);
             }
         }

@@ -38,17 +38,27 @@ struct Found {
     linked: Vec<CallId>,
 }
 
-async fn find(app: &App, key: &Key, headers: &HeaderMap, name: &str) -> Result<Found, Error> {
-    let (mut tenant, mut name) = (extract::tenant(key, headers)?, atmost_core::name("a subject", name)?);
-    let call = match name.parse() {
-        Ok(id) => app.engine.get::<Call>(id).await?.filter(|call| call.subject.is_none() && call.is_visible_to(key)),
-        Err(_) => None,
-    };
-    // For a call that named no subject, the id of its first generation serves as one.
-    let own = call.as_ref().map(|call| call.lineage.as_ref().map_or(call.id, |lineage| lineage.first));
-    if let Some((call, first)) = call.zip(own) {
-        (tenant, name) = (call.scope.tenant.clone(), first.to_string().into());
+/// The tenant and name of a subject. For a call that named none, the id of its first generation serves as one, and
+/// that id is returned too.
+async fn identify(
+    app: &App,
+    key: &Key,
+    headers: &HeaderMap,
+    name: &str,
+) -> Result<(Text, Text, Option<CallId>), Error> {
+    let (tenant, name) = (extract::tenant(key, headers)?, atmost_core::name("a subject", name)?);
+    if let Ok(id) = name.parse()
+        && let Some(call) =
+            app.engine.get::<Call>(id).await?.filter(|call| call.subject.is_none() && call.is_visible_to(key))
+    {
+        let first = call.lineage.as_ref().map_or(call.id, |lineage| lineage.first);
+        return Ok((call.scope.tenant.clone(), first.to_string().into(), Some(first)));
     }
+    Ok((tenant, name, None))
+}
+
+async fn find(app: &App, key: &Key, headers: &HeaderMap, name: &str) -> Result<Found, Error> {
+    let (tenant, name, own) = identify(app, key, headers, name).await?;
     let links = app.engine.list::<Link>(store::Query::Links { tenant: tenant.clone(), subject: name.clone() }).await?;
     let linked: Vec<_> =
         if links.is_empty() { Vec::from_iter(own) } else { links.iter().map(|link| link.call).collect() };
@@ -140,10 +150,11 @@ async fn put_dependent(
     Path((subject, name)): Path<(String, String)>,
     Input(built): Input<BuiltOn>,
 ) -> Reply<Json<DependentView>> {
+    let (tenant, subject, _) = identify(&app, &key, &headers, &subject).await?;
     let put = PutDependent {
         by: key.id,
-        tenant: extract::tenant(&key, &headers)?,
-        subject: atmost_core::name("a subject", &subject)?,
+        tenant,
+        subject,
         name: atmost_core::name("a dependent", &name)?,
         generation: built.generation,
     };

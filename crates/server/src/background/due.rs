@@ -51,7 +51,7 @@ async fn allowance(app: &App, queue: &Queue) -> usize {
     if restoration.is_some_and(|it| it.stage != Stage::Resumed) && !matches!(queue, Queue::Receiver(_)) {
         return 0;
     }
-    let Queue::Upstream(name) = queue else { return usize::MAX };
+    let (Queue::Sends(name) | Queue::Recoveries(name)) = queue else { return usize::MAX };
     let pause = app.engine.get::<Pause>(name.clone()).await.ok().flatten();
     if pause.is_some_and(|pause| pause.paused.is_some()) { TRICKLE } else { usize::MAX }
 }

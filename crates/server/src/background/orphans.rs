@@ -8,7 +8,7 @@ use atmost_engine::{
     Error,
     store::{CallFilter, Query},
 };
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use super::peers;
 use crate::app::App;
@@ -19,8 +19,14 @@ pub async fn sweep(app: &App) -> Result<(), Error> {
         let (now, alive) = (app.engine.now(), peers::alive(app).await?);
         let is_alive = |node| alive.contains(&node);
         let settles = calls.iter().filter_map(|call| unsent(app, call).or_else(|| call::orphaned(call, now, is_alive)));
-        for call in try_join_all(settles.map(|settle| app.engine.run(settle))).await? {
-            tracing::warn!(call = %call.id, state = call.state.name(), "ended an attempt that had no sender");
+        for ended in join_all(settles.map(|settle| app.engine.run(settle))).await {
+            match ended {
+                Ok(call) => {
+                    tracing::warn!(call = %call.id, state = call.state.name(), "ended an attempt that had no sender")
+                }
+                Err(Error::Refused(refusal)) => tracing::error!(%refusal, "cannot end an attempt that has no sender"),
+                Err(error) => return Err(error),
+            }
         }
     }
     let claimed = app.engine.list::<Due>(Query::Claimed).await?;

@@ -48,6 +48,7 @@ pub struct Guarded {
 pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: Upload) -> Result<Routed, Refusal> {
     let Parts { method, uri, mut headers, .. } = head;
     let key = app.keys.recognise(&headers).await.map_err(unsent)?;
+    key.require(Right::MakeCalls)?;
     let (name, raw_path) = split_path(own, uri.path());
     let upstream = upstream_for(app, &key, name)?;
     if headers.contains_key(header::UPGRADE) || matches!(method, Method::CONNECT | Method::TRACE) {
@@ -91,13 +92,16 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
     let is_retry =
         single(&headers, "x-stainless-retry-count")?.is_some_and(|count| count.parse::<u32>().unwrap_or(0) > 0);
     let parts = (method.as_str(), &path, &content.fields);
+    let (subject, is_async) = (encoded_name(&headers, "atmost-subject")?, headers::take_async(&mut headers));
+    let headers = headers::for_provider(headers);
     let request = Arc::new(Request {
         caller: key.id,
         naming: Naming::new(&policy.identity.by, &scope, name.as_deref(), parts, fingerprint, is_retry)?,
-        subject: encoded_name(&headers, "atmost-subject")?,
+        subject,
         quote: policy.quote(&content.fields)?,
         needs_approval: policy.needs_approval(&content.fields)?,
-        is_async: headers::take_async(&mut headers),
+        is_async,
+        credentials: headers::credentials(&headers),
         destination: upstream.config.destination.clone(),
         summary: summary(&method, raw_path, content, body.len(), &policy),
         key: name,
@@ -105,7 +109,7 @@ pub async fn route(app: &App, own: Option<&Arc<Upstream>>, head: Parts, upload: 
         fingerprint,
         policy,
     });
-    let outgoing = Outgoing { method, target, headers: headers::for_provider(headers), body };
+    let outgoing = Outgoing { method, target, headers, body };
     Ok(Routed::Guarded(Guarded { upstream, request, outgoing, aim: Aim::Caller }))
 }
 
@@ -128,9 +132,8 @@ fn split_path<'a>(own: Option<&'a Arc<Upstream>>, path: &'a str) -> (&'a str, &'
     }
 }
 
-/// The upstream, if the key may make calls to it.
+/// The upstream, if the key's tenant and grant reach it.
 pub fn upstream_for(app: &App, key: &Key, name: &str) -> Result<Arc<Upstream>, Refusal> {
-    key.require(Right::MakeCalls)?;
     let upstream = app.upstreams.get(name).filter(|upstream| upstream.config.tenants.contains(&key.grant.tenant));
     let upstream = upstream.ok_or_else(|| Refusal::not_found("upstream", name))?;
     if key.grant.upstreams.as_ref().is_some_and(|allowed| !allowed.contains(&upstream.config.name)) {

@@ -22,7 +22,11 @@ use crate::{app::App, upstream::Outgoing};
 pub async fn stage(app: &App, guarded: &Guarded) -> Result<Kept<Staged>, Error> {
     let Outgoing { target, headers, body, .. } = &guarded.outgoing;
     let mut headers = headers::to_stored(headers);
-    headers.retain(|(name, _)| !headers::may_be_credential(name));
+    // An approver sees that a credential goes with the request, but not what it is.
+    headers
+        .iter_mut()
+        .filter(|(name, _)| headers::may_be_credential(name))
+        .for_each(|(_, value)| *value = "(not kept)".into());
     let body = app.bodies.stage(app.engine.new_id(), body).await?;
     Ok(Kept { caller: guarded.request.caller, path_and_query: target.into(), headers, body })
 }
@@ -30,7 +34,8 @@ pub async fn stage(app: &App, guarded: &Guarded) -> Result<Kept<Staged>, Error> 
 /// The request that a call kept. Credentials were not kept, so any that it is to have come from `present`.
 pub async fn outgoing(app: &App, call: &Call, present: &HeaderMap) -> Result<Outgoing, Refusal> {
     let kept = call.request.as_ref().ok_or(Refusal::ResultErased(call.id))?;
-    let (body, mut headers) = (app.new_spool(), headers::from_stored(&kept.headers));
+    let plain: Vec<_> = kept.headers.iter().filter(|(name, _)| !headers::may_be_credential(name)).cloned().collect();
+    let (body, mut headers) = (app.new_spool(), headers::from_stored(&plain));
     app.bodies.copy(call.id, kept.body, &body).await?;
     let credentials = present.iter().filter(|(name, _)| headers::may_be_credential(name.as_str()));
     headers.extend(credentials.map(|(name, value)| (name.clone(), value.clone())));
@@ -62,6 +67,7 @@ pub async fn rebuild(app: &App, call: &Call, aim: Aim) -> Result<Guarded, Refusa
         quote: policy.quote(&content.fields)?,
         needs_approval: policy.needs_approval(&content.fields)?,
         is_async: false,
+        credentials: None,
         policy,
     };
     Ok(Guarded { upstream, request: Arc::new(request), outgoing, aim })

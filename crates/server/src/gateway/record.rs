@@ -10,7 +10,6 @@ use atmost_core::{
     Refusal,
     call::{Call, Settle},
 };
-use atmost_engine::Error;
 use tokio::time::{sleep, timeout};
 
 use super::flight::Flight;
@@ -25,15 +24,14 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 
 /// Returns when the store has the outcome. If that takes long, the flight's callers are answered meanwhile.
 pub async fn record(app: &App, call: &Call, flight: &Flight, settle: Settle<()>) -> Result<Arc<Call>, Refusal> {
-    let enter = |is_repeat| {
+    let enter = || {
         let mut settle = settle.clone();
         settle.abandoned = flight.left.load(Relaxed) && !flight.delivered.load(Relaxed);
-        outbox::enter(app, settle, &flight.body, is_repeat)
+        outbox::enter(app, settle, &flight.body)
     };
-    let mut first = pin!(enter(false));
+    let mut first = pin!(enter());
     let slow = match timeout(patience(flight.body.len()), &mut first).await {
         Ok(Ok(call)) => return Ok(call),
-        Ok(Err(Error::Refused(refusal))) => return Err(refusal),
         Ok(Err(_)) => None,
         Err(_) => Some(first),
     };
@@ -43,13 +41,13 @@ pub async fn record(app: &App, call: &Call, flight: &Flight, settle: Settle<()>)
         let keep_trying = async {
             let mut tried = match slow {
                 Some(first) => first.await,
-                None => enter(true).await,
+                None => enter().await,
             };
-            while matches!(tried, Err(Error::Unavailable(_) | Error::Unconfirmed(_))) {
+            while tried.as_ref().is_err_and(Refusal::is_passing) {
                 sleep(BETWEEN_TRIES).await;
-                tried = enter(true).await;
+                tried = enter().await;
             }
-            tried.inspect(|_| app.outbox.remove(flight.attempt)).map_err(Refusal::from)
+            tried.inspect(|_| app.outbox.remove(flight.attempt))
         };
         // What is in the outbox need not keep a stopping server waiting for the store.
         let stopped = async { (app.stopping.cancelled().await, sleep(Duration::from_secs(3)).await) };

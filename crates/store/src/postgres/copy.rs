@@ -23,6 +23,7 @@ pub async fn copy_from_sqlite(
     source: &Path,
     url: &str,
     mut on_progress: impl FnMut(u64, u64),
+    before_commit: impl FnOnce() -> Result<(), StoreError>,
 ) -> Result<u64, StoreError> {
     let export = Export::open(source)?;
     let open = Connection::new(Arc::new(Server::parse(url)?)).take().await?;
@@ -50,6 +51,7 @@ pub async fn copy_from_sqlite(
             on_progress(done, total);
         }
     }
-    within(STEP_TIMEOUT, client.batch_execute("COMMIT; ANALYZE").err_into()).await?;
+    before_commit()?;
+    within(STEP_TIMEOUT, client.batch_execute("COMMIT").err_into()).await?;
     Ok(done)
 }

@@ -67,7 +67,12 @@ pub async fn open(url: &str) -> Result<Store, StoreError> {
 }
 
 async fn migrate(client: &Client) -> Result<(), Failure> {
-    let begin = format!("{} SELECT pg_advisory_xact_lock{}; {}", writer::BEGIN, lock::MIGRATION, migration::CREATE_LOG);
+    let begin = format!(
+        "{} SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock{}; {}",
+        writer::BEGIN,
+        lock::MIGRATION,
+        migration::CREATE_LOG
+    );
     client.batch_execute(&begin).await?;
     let applied = client.query_typed(migration::READ_LOG, &[]).await?;
     let applied = applied.iter().map(|row| row.try_get(0)).collect::<Result<Vec<_>, _>>()?;

@@ -26,6 +26,11 @@ pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply';";
 /// A node that is paused in mid-batch must not hold the others up for long.
 const LIMITS: &str = "SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL statement_timeout = '20s'";
+/// No timeout of the server's ends a session whose client froze in the middle of a message. Ending one only rolls it back.
+const END_FROZEN: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+    WHERE datname = current_database() AND usename = current_user AND wait_event_type = 'Client' \
+    AND xact_start < now() - interval '4 seconds' \
+    AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = 1635020141 AND objid = 2 AND granted)";
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The server's table of locks is small. A batch that names more takes the whole store instead.
@@ -37,11 +42,13 @@ pub(super) struct PostgresWriter {
     /// The connection while it is in a transaction, and whether that has the store alone.
     begun: Option<(Open, bool)>,
     next_is_alone: bool,
+    /// The last batch did not get to its end, perhaps for a lock that a frozen node holds.
+    was_stuck: bool,
 }
 
 impl PostgresWriter {
     pub fn new(connection: Connection, clock: Arc<ServerClock>) -> Self {
-        Self { connection, clock, begun: None, next_is_alone: false }
+        Self { connection, clock, begun: None, next_is_alone: false, was_stuck: false }
     }
 }
 
@@ -80,6 +87,9 @@ impl Writer for PostgresWriter {
         );
         let lock = format!("SELECT count(pg_advisory_xact_lock(lock)), {NOW} FROM unnest($1) lock");
         let open = self.connection.take().await?;
+        if std::mem::replace(&mut self.was_stuck, true) {
+            within(BEGIN_TIMEOUT, open.client.batch_execute(END_FROZEN).err_into()).await?;
+        }
         // Sent together, and run in this order. The load is a statement of its own, so it sees what the locks waited for.
         let (_, locked, rows) = within(BEGIN_TIMEOUT, async {
             let locks = [(&locks as _, Type::INT8_ARRAY)];
@@ -117,6 +127,7 @@ impl Writer for PostgresWriter {
             Commit::Done
         };
         self.connection.keep(open);
+        self.was_stuck = false;
         Ok(commit)
     }
 }

@@ -1,5 +1,6 @@
 //! The embedded store: one writer, any number of readers, WAL, and a sync at every commit.
 
+mod checkpointer;
 mod export;
 mod reader;
 mod writer;
@@ -16,7 +17,7 @@ use rusqlite::{Connection, ToSql, TransactionBehavior, types::Assign};
 
 pub(crate) use self::export::Export;
 pub use self::export::{check_backup, snapshot};
-use self::{reader::SqliteReader, writer::SqliteWriter};
+use self::{checkpointer::Checkpointer, reader::SqliteReader, writer::SqliteWriter};
 use crate::{
     Store, migration, system_time,
     table::{self, Table, Value},
@@ -30,18 +31,17 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql")];
 /// Opens the database, making or upgrading it as needed. The caller keeps other processes away.
 pub fn open(path: &Path) -> Result<Store, StoreError> {
     let mut connection = connect(path)?;
-    // NORMAL could lose a committed intent with the power, and the call would then be sent again.
     // Erased bodies are overwritten, not just unlinked.
     connection
         .execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
-         PRAGMA cache_size = -49152; PRAGMA wal_autocheckpoint = 16384; PRAGMA journal_size_limit = 134217728;",
+            "PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON;
+         PRAGMA cache_size = -49152; PRAGMA wal_autocheckpoint = 65536; PRAGMA journal_size_limit = 268435456;",
         )
         .map_err(Failure::from)?;
     migrate(&mut connection)?;
     Ok(Store {
         reader: Arc::new(SqliteReader::new(path)),
-        writer: Box::new(SqliteWriter::new(connection)),
+        writer: Box::new(SqliteWriter::new(connection, Checkpointer::new(path)?)),
         clock: Arc::new(system_time),
         id_slot: None,
     })
@@ -51,7 +51,8 @@ fn connect(path: &Path) -> Result<Connection, Failure> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(128);
-    connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+    // NORMAL could lose a committed intent with the power, and the call would then be sent again.
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
     Ok(connection)
 }
 

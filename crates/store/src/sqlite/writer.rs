@@ -8,7 +8,7 @@ use atmost_core::{
 use atmost_engine::store::{Commit, StoreError, Writer};
 use rusqlite::{Connection, params_from_iter};
 
-use super::{BUSY_TIMEOUT, Failure, Statements, load, run};
+use super::{BUSY_TIMEOUT, Checkpointer, Failure, Statements, load, run};
 use crate::table;
 
 /// How long a busy store may put off emptying its WAL. A quiet one does it at once.
@@ -16,23 +16,39 @@ const ERASED_LINGER: Duration = Duration::from_secs(10);
 
 /// Blocks its thread, which the engine keeps for this purpose.
 pub(super) struct SqliteWriter {
+    checkpointer: Checkpointer,
     connection: Connection,
     /// Since when the WAL has held bodies that were erased.
     erased_at: Option<Instant>,
 }
 
 impl SqliteWriter {
-    pub fn new(connection: Connection) -> Self {
-        Self { connection, erased_at: None }
+    pub fn new(connection: Connection, checkpointer: Checkpointer) -> Self {
+        Self { checkpointer, connection, erased_at: None }
     }
 
-    fn write(&self, write: &Write) -> Result<(), Failure> {
-        let (sql, values) = match write {
-            Write::Insert(name, row) => (&Statements::of(name.kind()).insert, table::values(name, row)),
-            Write::Put(name, row) => (&Statements::of(name.kind()).put, table::values(name, row)),
-            Write::Delete(name) => (&Statements::of(name.kind()).delete, vec![table::id(name)]),
-        };
-        self.connection.prepare_cached(sql)?.execute(params_from_iter(values))?;
+    fn write(&self, writes: &mut [Write]) -> Result<(), Failure> {
+        // Runs of one statement, each in the order of its table. Events keep the order of their ids, which is theirs.
+        let run_of = |write: &Write| (write.name().kind(), std::mem::discriminant(write));
+        writes.sort_unstable_by(|a, b| {
+            (matches!(a, Write::Insert(..)), a.name()).cmp(&(matches!(b, Write::Insert(..)), b.name()))
+        });
+        for run in writes.chunk_by(|a, b| run_of(a) == run_of(b)) {
+            let statements = Statements::of(run[0].name().kind());
+            let mut statement = self.connection.prepare_cached(match run[0] {
+                Write::Insert(..) => &statements.insert,
+                Write::Put(..) => &statements.put,
+                Write::Delete(_) => &statements.delete,
+            })?;
+            for write in run {
+                match write {
+                    Write::Insert(name, row) | Write::Put(name, row) => {
+                        statement.execute(params_from_iter(table::values(name, row)))
+                    }
+                    Write::Delete(name) => statement.execute([table::id(name)]),
+                }?;
+            }
+        }
         Ok(())
     }
 
@@ -49,9 +65,10 @@ impl Writer for SqliteWriter {
         Ok(load(&self.connection, names)?)
     }
 
-    async fn commit(&mut self, writes: Vec<Write>) -> Result<Commit, StoreError> {
-        let committed = writes.iter().try_for_each(|write| self.write(write));
-        committed.and_then(|()| run(&self.connection, "COMMIT"))?;
+    async fn commit(&mut self, mut writes: Vec<Write>) -> Result<Commit, StoreError> {
+        self.write(&mut writes)?;
+        run(&self.connection, "COMMIT")?;
+        self.checkpointer.after_commit(&self.connection);
         if writes.iter().any(|write| matches!(write, Write::Delete(Name::Chunk(_)))) {
             self.erased_at.get_or_insert_with(Instant::now);
         }
