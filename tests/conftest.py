@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import os
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +10,11 @@ import trustme
 pytest.register_assert_rewrite("support")
 
 from support.credits import Account  # noqa: E402
+from support.link import Link  # noqa: E402
+from support.postgres import Cluster, Database  # noqa: E402
 from support.provider import Provider  # noqa: E402
-from support.server import PROVIDER_KEY, Server, upstream  # noqa: E402
-from support.store import Store  # noqa: E402
+from support.server import PROVIDER_KEY, Server, run_atmost, upstream  # noqa: E402
+from support.store import PostgresStore, SqliteStore  # noqa: E402
 
 # The SDKs under test would otherwise pick up a developer's own keys, base URLs and proxy.
 for variable in list(os.environ):
@@ -21,10 +25,81 @@ for variable in list(os.environ):
 os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1"
 
 
+def pytest_generate_tests(metafunc):
+    """A test that uses a store runs on both, unless it is marked with one."""
+    if "store_kind" in metafunc.fixturenames:
+        kinds = ["sqlite", "postgres"]
+        marked = [mark.name for mark in metafunc.definition.iter_markers() if mark.name in kinds]
+        metafunc.parametrize("store_kind", marked[:1] or kinds)
+
+
 @pytest.fixture
-def store(tmp_path):
+def store(store_kind, tmp_path, request):
     """The one place that chooses where the server keeps its state."""
-    return Store(data=tmp_path / "data")
+    if store_kind == "sqlite":
+        return SqliteStore(tmp_path / "data")
+    return PostgresStore(tmp_path / "data", request.getfixturevalue("database"))
+
+
+@pytest.fixture(scope="session")
+def unused_cluster():
+    with contextlib.closing(Cluster()) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(unused_cluster):
+    """A PostgreSQL server for this test alone, not yet started."""
+    with contextlib.closing(Cluster(like=unused_cluster)) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """The server that tests share: the one that scripts/test started, or else a new one."""
+    if url := os.environ.get("ATMOST_TEST_POSTGRES"):
+        yield url
+        return
+    with contextlib.closing(Cluster()) as cluster:
+        cluster.start()
+        yield cluster.url
+
+
+@pytest.fixture(scope="session")
+def template(postgres_url, tmp_path_factory):
+    """A database with atmost's tables and no rows. Copying it is quicker than migrating."""
+    template = Database.create(postgres_url)
+    folder = tmp_path_factory.mktemp("template")
+    migration = run_atmost("keys", "recover", "--database-url", template.url, cwd=folder)
+    assert migration.returncode == 0, migration.stderr
+    template.run("DELETE FROM keys")
+    yield template
+    template.drop()
+
+
+@pytest.fixture
+def new_database(postgres_url):
+    """Makes a database that lasts as long as the test. By default it has no tables."""
+    with contextlib.ExitStack() as cleanup:
+
+        def create(options=""):
+            database = Database.create(postgres_url, options)
+            cleanup.callback(database.drop)
+            return database
+
+        yield create
+
+
+@pytest.fixture
+def database(new_database, template):
+    return new_database(f"TEMPLATE {template.name}")
+
+
+@pytest.fixture
+def link(database):
+    """A way to the database that the test can break."""
+    with contextlib.closing(Link(database)) as link:
+        yield link
 
 
 @pytest.fixture
@@ -71,12 +146,14 @@ def tls_provider(certificate_authority, certified_host):
 
 
 @pytest.fixture
-def serve(tmp_path, store):
+def serve(store):
     """Starts the server on a whole configuration file, or on none."""
     servers = []
 
-    def start(config=None, env=None):
-        server = Server(tmp_path, store, config, env or {})
+    def start(config=None, env=None, store=store):
+        folder = store.data.parent
+        folder.mkdir(exist_ok=True)
+        server = Server(folder, store, config, env or {})
         servers.append(server)
         server.start()
         return server
@@ -90,6 +167,21 @@ def serve(tmp_path, store):
             server.close()
             print(server.log)
     assert not any("panicked" in server.log for server in servers)
+
+
+@pytest.fixture
+def join(serve, tmp_path):
+    """Starts one more node beside a server on PostgreSQL. It goes straight to the database."""
+    numbers = itertools.count(2)
+
+    def start(first, database_url=None):
+        data = tmp_path / f"node-{next(numbers)}" / "data"
+        store = PostgresStore(data, first.store.database, database_url)
+        node = serve(first.config_file.read_text(), first.env, store)
+        node.key_folder = first.key_folder
+        return node
+
+    return start
 
 
 @pytest.fixture

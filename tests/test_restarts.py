@@ -94,6 +94,7 @@ class TestCrash:
             assert delivered is None or ok(delivered) == ok(repeat)
         assert server.operator.calls(state="submitting") == []
 
+    @pytest.mark.sqlite
     def test_a_call_the_store_forgot_keeps_its_reference(self, server, provider):
         server.kill()
         backup = shutil.copytree(server.store.data, server.folder / "backup")

@@ -46,6 +46,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("fault", BROKEN)
 def test_a_broken_config_is_reported_with_file_line_and_remedy(tmp_path, store, fault):
     config, mentions = BROKEN[fault]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 import httpx
 
-from support.clients import ok
+from support.clients import Client, Connection, ok
+from support.provider import Provider
 from support.server import Server
-from support.waiting import wait_until
+from support.waiting import Gate, wait_until
 
 ASYNC = {"prefer": "respond-async"}
 
@@ -72,3 +74,33 @@ def approve(client: httpx.Client, call_id: str, confirm: str | None = None) -> h
 
 def deny(client: httpx.Client, call_id: str, reason: str = "not this one") -> httpx.Response:
     return client.post(f"/v1/calls/{call_id}/deny", json={"reason": reason})
+
+
+def buy_when_possible(client: Client, key: str = "k", **options: Any) -> httpx.Response:
+    """Repeats a call while it gets 503, as an SDK would."""
+
+    def try_once() -> httpx.Response | None:
+        reply = client.buy(key, **options)
+        return None if reply.status_code == 503 else reply
+
+    return wait_until(try_once, "service to return")
+
+
+def wait_for_service(server: Server) -> None:
+    """Until the server both writes and reads again."""
+
+    def is_back() -> bool:
+        operator = server.operator
+        return operator.post("/v1/resume").is_success and operator.get("/v1/calls").is_success
+
+    wait_until(is_back, "service to return")
+
+
+def hold_at_provider(
+    server: Server, provider: Provider, key: str = "k", body: bytes | None = None, **options: Any
+) -> tuple[Connection, Gate]:
+    """Starts a call, and returns once the provider has it and is holding back its answer."""
+    gate = provider.hold_next_reply(body)
+    caller = server.caller.start_buying(key, **options)
+    gate.wait_until_reached()
+    return caller, gate

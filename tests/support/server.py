@@ -4,13 +4,13 @@ import os
 import re
 import resource
 import signal
-import socket
 import subprocess
 import threading
 from pathlib import Path
 from typing import Any
 
 from support.clients import Client, ok
+from support.ports import reserve_port
 from support.store import Store
 from support.waiting import PATIENCE_SECONDS, wait_until
 
@@ -41,14 +41,6 @@ def run_atmost(
     )
 
 
-def reserve_port() -> socket.socket:
-    """Keeps a port from other tests. The server can still bind it, as this socket never listens."""
-    reservation = socket.socket()
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
-    reservation.bind(("127.0.0.1", 0))
-    return reservation
-
-
 class Server:
     """`atmost serve` on a port that stays its own across restarts."""
 
@@ -56,6 +48,8 @@ class Server:
         self.folder = folder
         self.store = store
         self.env = env
+        # Of several nodes, only the first is given the first keys.
+        self.key_folder = store.data
         self.config_file = folder / "atmost.toml"
         if config is not None:
             self.config_file.write_text(config)
@@ -129,11 +123,23 @@ class Server:
         self.kill()
         self.start()
 
+    def freeze(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOWAIT)
+
+    def thaw(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
+    def outbox(self) -> list[Path]:
+        return list((self.store.data / "outbox").iterdir())
+
     def fill_disk(self) -> None:
         """Makes every write to a file fail, which unlike a real full disk needs no root."""
         resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        self.store.fill_disk()
 
     def free_disk(self) -> None:
+        self.store.free_disk()
         unlimited = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
         resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, unlimited)
 
@@ -153,7 +159,7 @@ class Server:
         self._reservation.close()
 
     def _first_key(self, role: str) -> str:
-        return (self.store.data / f"{role}.key").read_text().strip()
+        return (self.key_folder / f"{role}.key").read_text().strip()
 
     def _read_log(self) -> None:
         with self._process.stdout as output:
