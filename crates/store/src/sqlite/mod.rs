@@ -31,11 +31,13 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql")];
 /// Opens the database, making or upgrading it as needed. The caller keeps other processes away.
 pub fn open(path: &Path) -> Result<Store, StoreError> {
     let mut connection = connect(path)?;
-    // Erased bodies are overwritten, not just unlinked.
+    // Erased bodies are overwritten, not just unlinked. The cache is small because a commit that split a page walks
+    // all of it, which costs more than reading pages again from the system's cache.
     connection
         .execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON;
-         PRAGMA cache_size = -49152; PRAGMA wal_autocheckpoint = 65536; PRAGMA journal_size_limit = 268435456;",
+         PRAGMA cache_size = -3072; PRAGMA cache_spill = OFF;
+         PRAGMA wal_autocheckpoint = 65536; PRAGMA journal_size_limit = 268435456;",
         )
         .map_err(Failure::from)?;
     migrate(&mut connection)?;

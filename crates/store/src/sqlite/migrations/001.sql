@@ -31,14 +31,16 @@ CREATE TABLE accounts (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT R
 CREATE TABLE lots (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE refunds (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE waiting_refunds (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
-CREATE TABLE spends (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE restores (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
 
-CREATE TABLE entries (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT, WITHOUT ROWID;
+-- These two keep their rowids: rows are then appended, and only a narrow index is written at random places.
+CREATE TABLE spends (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT;
+CREATE TABLE entries (id BLOB PRIMARY KEY, doc TEXT NOT NULL) STRICT;
 CREATE TRIGGER entries_are_never_changed BEFORE UPDATE ON entries
 BEGIN SELECT RAISE(ABORT, 'the credit history is insert-only'); END;
 -- REPLACE would get past the other two.
-CREATE TRIGGER entries_are_never_replaced BEFORE INSERT ON entries WHEN EXISTS (SELECT 1 FROM entries WHERE id = new.id)
+CREATE TRIGGER entries_are_never_replaced BEFORE INSERT ON entries
+WHEN new.rowid <> -1 OR EXISTS (SELECT 1 FROM entries WHERE id = new.id)
 BEGIN SELECT RAISE(FAIL, 'the credit history is insert-only'); END;
 CREATE TRIGGER entries_are_never_deleted BEFORE DELETE ON entries
 BEGIN SELECT RAISE(ABORT, 'the credit history is insert-only'); END;
