@@ -7,6 +7,7 @@ use axum::{
     Router,
     response::{IntoResponse, Response},
 };
+use futures_util::FutureExt;
 use http::{Request, StatusCode};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -38,8 +39,7 @@ pub async fn accept(app: Arc<App>, listener: TcpListener, front: Front, connecti
     while let Some((place, accepted)) = app.stopping.run_until_cancelled(next()).await {
         match accepted {
             Ok((stream, _)) => {
-                let serving = serve(app.clone(), front.clone(), stream);
-                connections.spawn(async move { (serving.await, drop(place)) });
+                connections.spawn(serve(app.clone(), front.clone(), stream).map(|()| drop(place)));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");

@@ -121,7 +121,10 @@ impl Spool {
             return Content::read(&framing, &bytes[..], wanted);
         }
         let (turn, reader) = (LARGE_READERS.acquire().await, self.to_reader()?);
-        let read = move || (Content::read(&framing, reader, wanted), drop(turn)).0;
+        let read = move || {
+            let _turn = turn;
+            Content::read(&framing, reader, wanted)
+        };
         tokio::task::spawn_blocking(read).await.map_err(io::Error::from)?
     }
 

@@ -13,7 +13,7 @@ use crate::{
     request::{self, Fields, path::Path},
     route::IdentityBy,
     row::Name,
-    subject::{self, Reopened},
+    subject::{self, Followed, Reopened},
 };
 
 /// Bounds the row. Past it the oldest is forgotten, and a retry of that call finds the latest instead.
@@ -135,8 +135,8 @@ pub(super) fn find(tx: &Txn, request: &Request) -> Result<Found, Stop> {
         }
     }
     let call = match subject::follow(tx, request.subject.as_ref(), latest)? {
-        Ok(call) => call,
-        Err(reopened) => return Ok(Found::Reopened(reopened)),
+        Followed::To(call) => call,
+        Followed::Reopened(reopened) => return Ok(Found::Reopened(reopened)),
     };
     match naming {
         _ if call.has_expired(tx.now()) => Ok(new),

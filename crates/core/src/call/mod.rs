@@ -8,6 +8,7 @@ mod approval;
 mod billing;
 mod classify;
 mod erase;
+mod history;
 mod identity;
 mod lifecycle;
 mod queued;
@@ -30,6 +31,7 @@ pub use self::{
     billing::Bill,
     classify::{Arrival, classify},
     erase::{Erase, EraseExpired},
+    history::{Act, Answer, Attempt, Decision, Ending, Flag, Outcome, Reference},
     identity::{Doubt, Identity, Naming, NoteDelivery, Scope},
     queued::Defer,
     recovery::Recovery,
@@ -40,9 +42,8 @@ pub use self::{
 };
 use crate::{
     Period, Refusal, Stop, Text, Time, Txn,
-    body::Body,
     digest::{Digest, Fingerprint, Hasher},
-    id::{AttemptId, CallId, KeyId, NodeId},
+    id::CallId,
     is_default,
     key::{Actor, Key, Role},
     subject::{Generation, Lineage},
@@ -162,125 +163,6 @@ pub struct Summary {
     pub bytes: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub details: Vec<(Text, Text)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Attempt {
-    pub id: AttemptId,
-    /// From 1.
-    pub number: u32,
-    /// Made by recovery, under the reference of an attempt that is in doubt.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_resend: bool,
-    pub caller: KeyId,
-    pub node: NodeId,
-    pub reference: Reference,
-    pub started_at: Time,
-    pub deadline: Time,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub end: Option<Ending>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ending {
-    pub at: Time,
-    pub outcome: Outcome,
-    /// Concluded from the sender's silence, so the sender's own report may still replace it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub presumed: bool,
-    /// The provider said that this is its stored reply to an earlier request.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_replay: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub detail: Text,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub status: Option<u16>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub provider_request_id: Option<Text>,
-    /// What arrived, unless it became the call's answer.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub evidence: Option<Answer>,
-}
-
-impl Ending {
-    fn presumed(at: Time, detail: Text) -> Self {
-        let (is_replay, status, provider_request_id, evidence) = Default::default();
-        Self { at, outcome: Outcome::Unknown, presumed: true, is_replay, detail, status, provider_request_id, evidence }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Answered,
-    NotRun,
-    Unknown,
-}
-
-/// A response as it is stored.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
-    pub status: u16,
-    /// Values hold one character for each byte, since a header need not be UTF-8.
-    pub headers: Vec<(Text, Text)>,
-    /// `None` once erased.
-    pub body: Option<Body>,
-}
-
-impl Answer {
-    pub fn header(&self, name: &str) -> Option<&Text> {
-        self.headers.iter().find(|(held, _)| held == name).map(|(_, value)| value)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decision {
-    pub at: Time,
-    pub act: Act,
-    /// `None` where atmost acted by its own rules.
-    pub actor: Option<Actor>,
-    pub reason: Text,
-    /// The number of the latest attempt at the time.
-    pub attempt: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Act {
-    Resolved(Resolution),
-    AllowedPaidRerun,
-    AskedForApproval,
-    Approved,
-    Denied,
-    /// An async call lost what it needs to be sent.
-    NotSent,
-    FoundByLookup,
-    FoundAbsent,
-    StoppedRecovering,
-    Restored,
-    Erased,
-}
-
-/// Something that a person should know, though the call needs no decision.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Flag {
-    /// An answer came after an operator had judged its attempt.
-    AnsweredAfterResolution,
-    /// More than one attempt was answered.
-    RanTwice,
-    /// The price depends on usage and none was reported, so the hold was charged.
-    UsageMissing,
-}
-
-/// What the provider is told to know a call by.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reference(Digest);
-
-impl std::fmt::Display for Reference {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "atmost-{}", self.0)
-    }
 }
 
 impl Call {

@@ -2,8 +2,9 @@ use bytes::Bytes;
 
 use super::{settle::next_state, *};
 use crate::{
-    body::{Chunk, Staged},
+    body::{Body, Chunk, Staged},
     event::{Event, EventType},
+    id::NodeId,
     key::{Authority, RevokeKey},
     route::{IdentityBy, Policy, RecoveryRule},
     subject::{Link, PreviewRepurchase, Repurchase},

@@ -112,17 +112,25 @@ pub(crate) fn link(tx: &mut Txn, subject: Option<&Text>, call: &Call) -> Result<
     Ok(())
 }
 
+pub(crate) enum Followed {
+    To(Arc<Call>),
+    Reopened(Reopened),
+}
+
 /// From the call that an identity leads to, to the one that stands for it under a request's subject.
-pub(crate) fn follow(tx: &Txn, subject: Option<&Text>, first: Arc<Call>) -> Result<Result<Arc<Call>, Reopened>, Stop> {
+pub(crate) fn follow(tx: &Txn, subject: Option<&Text>, first: Arc<Call>) -> Result<Followed, Stop> {
     let own = || first.is_own_subject.then(|| Text::from(first.id.to_string()));
-    let Some(subject) = subject.cloned().or_else(own) else { return Ok(Ok(first)) };
+    let Some(subject) = subject.cloned().or_else(own) else { return Ok(Followed::To(first)) };
     let mut call = first.clone();
     loop {
         match standing(tx, &call.scope.tenant, &subject, call.id)? {
-            None | Some(Standing::Current) => return Ok(Ok(call)),
+            None | Some(Standing::Current) => return Ok(Followed::To(call)),
             Some(Standing::ReplacedBy(next)) => call = call::load(tx, next)?,
             Some(Standing::Reopened(generation)) => {
-                return Ok(Err(Reopened { previous: call, lineage: Lineage { generation, subject, first: first.id } }));
+                return Ok(Followed::Reopened(Reopened {
+                    previous: call,
+                    lineage: Lineage { generation, subject, first: first.id },
+                }));
             }
         }
     }

@@ -44,19 +44,20 @@ type Reply<T> = Result<T, Problem>;
 struct Document;
 
 pub fn router(app: Arc<App>) -> Router {
-    let routes = Routes::with_openapi(Document::openapi()).routes(routes!(check_health)).routes(routes!(get_metrics));
-    let (router, document) = routes
-        .merge(accounts::routes())
-        .merge(audit::routes())
-        .merge(events::routes())
-        .merge(approvals::routes())
-        .merge(subjects::routes())
-        .merge(upstreams::routes())
-        .merge(backup::routes())
-        .merge(keys::routes())
-        .merge(calls::routes())
-        .merge(resolve::routes())
-        .split_for_parts();
+    let own = Routes::with_openapi(Document::openapi()).routes(routes!(check_health)).routes(routes!(get_metrics));
+    let others = [
+        calls::routes(),
+        resolve::routes(),
+        approvals::routes(),
+        subjects::routes(),
+        accounts::routes(),
+        events::routes(),
+        keys::routes(),
+        upstreams::routes(),
+        audit::routes(),
+        backup::routes(),
+    ];
+    let (router, document) = others.into_iter().fold(own, Routes::merge).split_for_parts();
     let document = Arc::new(with_errors(document));
     let wrong_method = Refusal::Invalid("this path does not take this method; see /openapi.json".into());
     router

@@ -11,7 +11,10 @@ use atmost_core::{
     restore::{Restoration, Stage},
 };
 use atmost_engine::{Error, store::Query};
-use futures_util::future::join_all;
+use futures_util::{
+    TryFutureExt,
+    future::{join_all, ready},
+};
 use tokio::{task::JoinSet, time::sleep};
 
 use super::webhooks;
@@ -58,14 +61,8 @@ async fn allowance(app: &App, queue: &Queue) -> usize {
 
 /// Carries out a claimed task. If that fails, or the claim itself may have, the task is made due again.
 async fn finish(app: Arc<App>, client: reqwest::Client, task: Task, claimed: Result<(), Error>) {
-    let Err(error) = async {
-        claimed?;
-        carry_out(&app, &client, task.clone()).await
-    }
-    .await
-    else {
-        return;
-    };
+    let done = ready(claimed).and_then(|()| carry_out(&app, &client, task.clone())).await;
+    let Err(error) = done else { return };
     tracing::warn!(%error, ?task, "a task failed, and will be tried again");
     sleep(AFTER_FAILURE).await;
     while app.engine.run(Unclaim(task.clone(), app.engine.node())).await.is_err() {

@@ -20,6 +20,7 @@ fn patience(bytes: u64) -> Duration {
     Duration::from_secs(1) + Duration::from_micros(bytes / 20)
 }
 
+const LAST_TRIES: Duration = Duration::from_secs(3);
 const BETWEEN_TRIES: Duration = Duration::from_millis(250);
 
 /// Returns when the store has the outcome. If that takes long, the flight's callers are answered meanwhile.
@@ -50,7 +51,10 @@ pub async fn record(app: &App, call: &Call, flight: &Flight, settle: Settle<()>)
             tried.inspect(|_| app.outbox.remove(flight.attempt))
         };
         // What is in the outbox need not keep a stopping server waiting for the store.
-        let stopped = async { (app.stopping.cancelled().await, sleep(Duration::from_secs(3)).await) };
+        let stopped = async {
+            app.stopping.cancelled().await;
+            sleep(LAST_TRIES).await;
+        };
         let recorded = tokio::select! {
             recorded = keep_trying => recorded,
             _ = stopped, if is_safe => Err(Refusal::StoreUnavailable("the outcome waits in the outbox".into())),

@@ -35,9 +35,11 @@ pub fn recover(app: &Arc<App>, id: CallId) -> BoxFuture<'_, Result<Arc<Call>, Er
     async move {
         let call = app.engine.get::<Call>(id).await?.ok_or_else(|| Refusal::not_found("call", id))?;
         let finding = match try_recovery(app, &call).await {
-            Ok(Ok(resent)) if resent.last_attempt_number() > call.last_attempt_number() => return Ok(resent),
-            Ok(Ok(_)) => Finding::Hindered(Refusal::InFlight(id)),
-            Ok(Err(finding)) => finding,
+            Ok(Tried::Resend(resent)) if resent.last_attempt_number() > call.last_attempt_number() => {
+                return Ok(resent);
+            }
+            Ok(Tried::Resend(_)) => Finding::Hindered(Refusal::InFlight(id)),
+            Ok(Tried::Lookup(finding)) => *finding,
             Err(error) => Finding::Hindered(error.into()),
         };
         app.engine.run(Recover { call: id, attempt: call.last_attempt_number(), finding }).await
@@ -45,18 +47,23 @@ pub fn recover(app: &Arc<App>, id: CallId) -> BoxFuture<'_, Result<Arc<Call>, Er
     .boxed()
 }
 
-/// The call after a re-send, or else what a lookup found.
-async fn try_recovery(app: &Arc<App>, call: &Arc<Call>) -> Result<Result<Arc<Call>, Finding>, Error> {
+enum Tried {
+    /// The call afterwards. It has no new attempt if someone else got to it first.
+    Resend(Arc<Call>),
+    Lookup(Box<Finding>),
+}
+
+async fn try_recovery(app: &Arc<App>, call: &Arc<Call>) -> Result<Tried, Error> {
     if call.state != State::Ambiguous {
-        return Ok(Ok(call.clone()));
+        return Ok(Tried::Resend(call.clone()));
     }
     let guarded = kept::rebuild(app, call, Aim::Resend(call.id)).await?;
     match recovery::rule(call, &guarded.request)?.clone() {
-        RecoveryRule::Idempotent { .. } => Ok(Ok(send(app, guarded).await?)),
+        RecoveryRule::Idempotent { .. } => Ok(Tried::Resend(send(app, guarded).await?)),
         RecoveryRule::Lookup { path, result, absent_after } => {
             let asked_at = app.engine.now();
             let found = look_up(app, call, guarded, &path, &result).await?;
-            Ok(Err(found.map_or(Finding::Nothing { asked_at, absent_after }, Finding::Answer)))
+            Ok(Tried::Lookup(found.map_or(Finding::Nothing { asked_at, absent_after }, Finding::Answer).into()))
         }
     }
 }

@@ -28,18 +28,22 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql")];
 
+const WRITER_SETTINGS: &str = "
+    PRAGMA journal_mode = WAL;
+    -- Erased bodies are overwritten, not just unlinked.
+    PRAGMA secure_delete = ON;
+    -- A commit that split a page walks the whole cache, which costs more than reading pages again from the system's.
+    PRAGMA cache_size = -3072;
+    PRAGMA cache_spill = OFF;
+    -- Only for when the checkpointer falls far behind.
+    PRAGMA wal_autocheckpoint = 65536;
+    PRAGMA journal_size_limit = 268435456;
+";
+
 /// Opens the database, making or upgrading it as needed. The caller keeps other processes away.
 pub fn open(path: &Path) -> Result<Store, StoreError> {
     let mut connection = connect(path)?;
-    // Erased bodies are overwritten, not just unlinked. The cache is small because a commit that split a page walks
-    // all of it, which costs more than reading pages again from the system's cache.
-    connection
-        .execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON;
-         PRAGMA cache_size = -3072; PRAGMA cache_spill = OFF;
-         PRAGMA wal_autocheckpoint = 65536; PRAGMA journal_size_limit = 268435456;",
-        )
-        .map_err(Failure::from)?;
+    connection.execute_batch(WRITER_SETTINGS).map_err(Failure::from)?;
     migrate(&mut connection)?;
     Ok(Store {
         reader: Arc::new(SqliteReader::new(path)),
