@@ -30,14 +30,13 @@ SEED = int(os.environ.get("ATMOST_STORM_SEED", 1))
 OPENING_CREDIT = Decimal(100_000_000)
 
 
-@pytest.fixture
-def database(request, new_database, template):
-    """A long storm gets a server that syncs, so that kills can land inside real commits."""
-    if not IS_LONG:
-        return new_database(f"TEMPLATE {template.name}")
-    cluster = request.getfixturevalue("cluster")
-    cluster.start(fsync="on")
-    return Database.create(cluster.url)
+if IS_LONG:
+
+    @pytest.fixture
+    def database(cluster):
+        """On a server that syncs, so that kills can land inside commits of a real length."""
+        cluster.start(fsync="on")
+        return Database.create(cluster.url)
 
 
 @pytest.mark.timeout(300 + 3 * KILLS)
