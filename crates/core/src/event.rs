@@ -15,7 +15,7 @@ use crate::{
 };
 
 macro_rules! event_types {
-    ($($variant:ident $name:literal,)*) => {
+    ($($variant:ident $name:tt,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
         pub enum EventType {
             $(#[serde(rename = $name)] $variant,)*
