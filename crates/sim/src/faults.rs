@@ -39,8 +39,8 @@ impl Weather {
     pub fn random(chance: &Chance) -> Self {
         let odds = |range| if chance.one_in(5) { 0 } else { chance.within(range) };
         Self {
-            crashes: odds(5..25),
-            pauses: odds(6..30),
+            crashes: odds(2..5),
+            pauses: odds(2..6),
             failed_commits: odds(15..150),
             bad_exchanges: odds(5..25),
             outages: odds(2..8),

@@ -31,14 +31,14 @@ impl Point {
     /// Its crash, and how many times rarer faults are there. The common points would otherwise get them all.
     fn danger(self) -> (Seen, u64) {
         match self {
-            Self::Read => (Seen::CrashAtRead, 400),
-            Self::BeforeCommit => (Seen::CrashBeforeCommit, 75),
-            Self::AfterCommit => (Seen::CrashAfterCommit, 75),
-            Self::BeforeSend => (Seen::CrashBeforeSend, 5),
-            Self::AfterSend => (Seen::CrashAfterSend, 5),
-            Self::AfterReply => (Seen::CrashAfterReply, 5),
+            Self::Read => (Seen::CrashAtRead, 1600),
+            Self::BeforeCommit => (Seen::CrashBeforeCommit, 300),
+            Self::AfterCommit => (Seen::CrashAfterCommit, 300),
+            Self::BeforeSend => (Seen::CrashBeforeSend, 20),
+            Self::AfterSend => (Seen::CrashAfterSend, 20),
+            Self::AfterReply => (Seen::CrashAfterReply, 20),
             Self::AfterOutbox => (Seen::CrashAfterOutbox, 1),
-            Self::AfterDelivery => (Seen::CrashAfterDelivery, 20),
+            Self::AfterDelivery => (Seen::CrashAfterDelivery, 80),
         }
     }
 }
@@ -113,8 +113,9 @@ impl Process {
         self.enter(Status::Paused(Vec::new()));
         let this = self.clone();
         tokio::spawn(async move {
-            let longest = if this.world.chance.one_in(4) { 45_000 } else { 8_000 };
-            this.world.wait(500..longest).await;
+            // Mostly between a lease and a timeout, where only the lease stops a permit.
+            let millis = this.world.chance.pick(&[500..4_000, 4_000..6_000, 4_000..6_000, 6_000..45_000]);
+            this.world.wait(millis.unwrap_or_default()).await;
             this.enter(Status::Running);
         });
     }

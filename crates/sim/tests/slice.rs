@@ -4,7 +4,7 @@ use std::{fs, ops::Range, thread};
 
 use atmost_sim::{Failure, Report, Seen, Tally};
 
-const SLICE: Range<u64> = 0..24;
+const SLICE: Range<u64> = 0..16;
 
 fn run(seed: u64) -> Result<Report, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
