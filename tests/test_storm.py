@@ -17,7 +17,6 @@ import pytest
 
 from support.clients import ok
 from support.credits import Account
-from support.following import wait_for_empty_outbox
 from support.postgres import Database
 from support.server import BINARY, environment, upstream
 from support.storm import ACCOUNTS, ROUTES, Caller, Crowd, Till
@@ -129,7 +128,7 @@ def calls_at_rest(server):
     operator = server.operator
     for state in ("preparing", "submitting"):
         wait_until(lambda state=state: not operator.calls(state=state), f"no call to be {state}")
-    wait_for_empty_outbox(server)
+    wait_until(lambda: not server.outbox(), "the outbox to be entered")
     calls, query = {}, {"limit": 1000}
     while True:
         page = ok(operator.get("/v1/calls", params=query))
