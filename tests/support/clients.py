@@ -48,10 +48,15 @@ class Client(httpx.Client):
         request = self._purchase(key, path, **options)
         return self.start_request(path, dict(request.headers), request.read())
 
-    def start_request(self, path: str, headers: dict[str, str], body: bytes = b"") -> "Connection":
-        """Writes a POST exactly as given: nothing is normalised, and no length is added."""
+    def start_request(
+        self, path: str, headers: dict[str, str], body: bytes = b"", method: str = "POST"
+    ) -> "Connection":
+        """Writes a request exactly as given: nothing is normalised, and no length is added."""
         fields = {"host": "atmost", "authorization": f"Bearer {self.token}"} | headers
-        lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+        lines = [
+            f"{method} {path} HTTP/1.1",
+            *(f"{name}: {value}" for name, value in fields.items()),
+        ]
         connection = Connection(self.base_url.port)
         connection.write("\r\n".join([*lines, "", ""]).encode() + body)
         return connection
@@ -142,6 +147,11 @@ class Connection:
         """Leaves, and returns once the server has noticed."""
         self._socket.shutdown(socket.SHUT_WR)
         return self.read_until_closed()
+
+
+def order(name: object) -> dict:
+    """Options for a call with content of its own, which no other call's doubt can block."""
+    return {"json": {"order": name}}
 
 
 def ok(reply: httpx.Response, status: int = 200) -> Any:

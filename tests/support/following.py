@@ -104,3 +104,7 @@ def hold_at_provider(
     caller = server.caller.start_buying(key, **options)
     gate.wait_until_reached()
     return caller, gate
+
+
+def wait_for_empty_outbox(server: Server) -> None:
+    wait_until(lambda: not server.outbox(), "the outbox to be entered")

@@ -50,11 +50,11 @@ class Trap:
 
 
 class Link:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, user: str = "postgres") -> None:
         self._server_port = urlsplit(database.url).port
         self._listener = socket.create_server(("127.0.0.1", 0))
         port = self._listener.getsockname()[1]
-        self.url = f"postgres://postgres@127.0.0.1:{port}/{database.name}?sslmode=disable"
+        self.url = f"postgres://{user}@127.0.0.1:{port}/{database.name}?sslmode=disable"
         self._sessions: list[Session] = []
         self._trap: Trap | None = None
         self._is_cut = False

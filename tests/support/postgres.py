@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +23,9 @@ from support.waiting import PATIENCE_SECONDS, wait_until
 # Neither PostgreSQL nor PgBouncer will run as root.
 _NOBODY = pwd.getpwnam("nobody")
 AS_OWNER = {"user": _NOBODY.pw_uid, "group": _NOBODY.pw_gid} if os.geteuid() == 0 else {}
+_NODES_SESSIONS = (
+    "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'atmost'"
+)
 
 
 def program(name: str) -> str:
@@ -55,20 +59,40 @@ class Database:
     def run(self, statement: str, parameters: Any = None) -> list[tuple]:
         with self.connect() as connection:
             cursor = connection.execute(statement, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
 
     def tables(self) -> list[str]:
         query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
         return [table for (table,) in self.run(query)]
 
-    def disconnect_others(self) -> None:
-        self.run(
-            f"SELECT pg_terminate_backend(pid, {PATIENCE_SECONDS * 1000}) FROM pg_stat_activity"
-            " WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        )
+    def disconnect_nodes(self) -> None:
+        self.run(f"SELECT pg_terminate_backend(pid, {PATIENCE_SECONDS * 1000}) {_NODES_SESSIONS}")
+
+    def waiting(self) -> int:
+        """How many connections are waiting for a lock."""
+        return self._count_sessions("wait_event_type = 'Lock'")
+
+    def open_transactions(self) -> int:
+        return self._count_sessions("xact_start IS NOT NULL")
+
+    @contextlib.contextmanager
+    def stall_commits(self, table: str, condition: str = "true") -> Iterator[None]:
+        """A transaction that writes such a row gets as far as COMMIT, and stays there unseen."""
+        with self.connect() as connection:
+            connection.execute(f"""
+                CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
+                $$ BEGIN PERFORM pg_advisory_xact_lock_shared(0, 0); RETURN NULL; END $$;
+                CREATE CONSTRAINT TRIGGER stall AFTER INSERT OR UPDATE ON {table} INITIALLY DEFERRED
+                FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION stall();
+                SELECT pg_advisory_lock(0, 0);
+            """)
+            yield
 
     def drop(self) -> None:
         Database(self.server_url, "postgres").run(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+    def _count_sessions(self, condition: str) -> int:
+        return len(self.run(f"SELECT {_NODES_SESSIONS} AND {condition}"))
 
 
 class Daemon:

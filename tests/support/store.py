@@ -66,6 +66,10 @@ class Store(ABC):
         """Keeps calls from being written, as another program's transaction can. Reads go on."""
 
     @abstractmethod
+    def abandon_waiting_writes(self) -> None:
+        """Undoes what a dead server had sent, which would otherwise land when a stall ends."""
+
+    @abstractmethod
     def _run(self, statement: str, **parameters: object) -> list[tuple]: ...
 
     def _change(self, table: str, where: Choice, statement: str, fields: dict) -> None:
@@ -97,6 +101,9 @@ class SqliteStore(Store):
         with self._connect() as database:
             database.execute("BEGIN IMMEDIATE")
             yield
+
+    def abandon_waiting_writes(self) -> None:
+        pass
 
     def _run(self, statement: str, **parameters: object) -> list[tuple]:
         with self._connect() as database:
@@ -157,6 +164,9 @@ class PostgresStore(Store):
         with self.database.connect() as connection, connection.transaction():
             connection.execute("LOCK calls IN EXCLUSIVE MODE")
             yield
+
+    def abandon_waiting_writes(self) -> None:
+        self.database.disconnect_nodes()
 
     def _run(self, statement: str, **parameters: object) -> list[tuple]:
         for name in parameters:
