@@ -112,3 +112,51 @@ impl Command for DiscardChunks {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::World;
+
+    const ID: BodyId = BodyId(7);
+
+    struct Attach(Staged);
+
+    impl Command for Attach {
+        type Output = Body;
+
+        fn names(&self, _: &mut Vec<Name>) {}
+
+        fn decide(&self, tx: &mut Txn) -> Result<Body, Stop> {
+            Ok(self.0.attach(tx))
+        }
+    }
+
+    fn with_forty_chunks() -> World {
+        let mut world = World::new();
+        for (first, count) in [(0, 30), (30, 10)] {
+            world.run(PutChunks { body: ID, first, chunks: vec![Bytes::new(); count] }).unwrap();
+        }
+        world
+    }
+
+    #[test]
+    fn chunks_that_nothing_attached_are_discarded_a_few_at_a_time() {
+        let mut world = with_forty_chunks();
+        assert_eq!(world.get::<Due>(Task::Discard(ID, 40)).at, world.now + UNATTACHED);
+        for (remaining, left) in [(40, 24), (24, 8), (8, 0)] {
+            world.run(DiscardChunks { body: ID, remaining }).unwrap();
+            assert_eq!((world.all::<Chunk>().len(), world.all::<Due>().len()), (left, left.min(1)));
+        }
+    }
+
+    #[test]
+    fn an_attached_body_is_safe_even_from_a_discard_under_way() {
+        let mut world = with_forty_chunks();
+        world
+            .run(Attach(Staged { body: Body { id: ID, bytes: 40 * CHUNK_BYTES as u64 + 1 }, last_chunk: Bytes::new() }))
+            .unwrap();
+        world.run(DiscardChunks { body: ID, remaining: 40 }).unwrap();
+        assert_eq!((world.all::<Chunk>().len(), world.all::<Due>().len()), (41, 0));
+    }
+}

@@ -192,3 +192,68 @@ impl Command for Redeliver {
         Ok(keep(tx, Delivery { state: DeliveryState::Pending, failures: 0, next_at: Some(tx.now()), ..delivery }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        credit::audit::FinishAudit,
+        due::{Claim, Due, Unclaim},
+        id::{Ids, NodeId},
+        testing::World,
+        txn::Context,
+    };
+
+    /// A world with one event, which only the first of three receivers wants.
+    fn raised() -> (World, DeliveryId) {
+        let wants =
+            |receiver: &str, kind, tenants| Subscription { receiver: receiver.into(), types: vec![kind], tenants };
+        let subscriptions = vec![
+            wants("all", EventType::AuditFailed, None),
+            wants("other type", EventType::CreditLow, None),
+            wants("one tenant", EventType::AuditFailed, Some(vec!["default".into()])),
+        ];
+        let mut world = World { context: Arc::new(Context { ids: Ids::new(0, 0), subscriptions }), ..World::new() };
+        world.run(FinishAudit { problems: 0 }).unwrap();
+        world.run(FinishAudit { problems: 1 }).unwrap();
+        let [delivery] = &world.all::<Delivery>()[..] else { panic!("one delivery was expected") };
+        let id = delivery.id;
+        (world, id)
+    }
+
+    #[test]
+    fn a_delivery_is_retried_until_it_is_taken_refused_or_out_of_tries() {
+        use DeliveryState::*;
+        let cases: [(&[u16], _); 5] = [
+            (&[204], Delivered),
+            (&[400], Rejected),
+            (&[429], Pending),
+            (&[500, 200], Delivered),
+            (&[500, 302], Exhausted),
+        ];
+        for (statuses, state) in cases {
+            let (mut world, delivery) = raised();
+            for status in statuses {
+                let (tried, retry) = (Tried::Status(*status), vec![Period::seconds(5)]);
+                world.run(RecordDelivery { delivery, tried, retry, not_before: Some(Period::seconds(9)) }).unwrap();
+            }
+            let after = world.get::<Delivery>(delivery);
+            assert_eq!((after.state, after.attempts as usize), (state, statuses.len()));
+            assert_eq!(after.next_at, (state == Pending).then(|| world.now + Period::seconds(9)));
+            let again = world.run(Redeliver { by: world.operator, delivery }).unwrap();
+            assert_eq!((again.state, again.failures, again.next_at), (Pending, 0, Some(world.now)));
+        }
+    }
+
+    #[test]
+    fn a_due_task_is_claimed_once_and_freed_only_from_its_claimant() {
+        let (mut world, delivery) = raised();
+        let (task, one, other) = (Task::Deliver("all".into(), delivery), NodeId(1), NodeId(2));
+        assert_eq!(world.run(Claim(Task::Audit, one)), Ok(false), "it is due tomorrow");
+        assert_eq!([one, other].map(|node| world.run(Claim(task.clone(), node))), [Ok(true), Ok(false)]);
+        world.run(Unclaim(task.clone(), other)).unwrap();
+        assert_eq!(world.get::<Due>(task.clone()).claimed_by, Some(one));
+        world.run(Unclaim(task.clone(), one)).unwrap();
+        assert_eq!(world.run(Claim(task, other)), Ok(true));
+    }
+}

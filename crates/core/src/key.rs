@@ -250,3 +250,93 @@ impl Command for RevokeKey {
         Ok(tx.put(key.id, Key { revoked_at: key.revoked_at.or(Some(tx.now())), ..Key::clone(&key) }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::World;
+
+    fn key(role: Role, account: Option<&str>) -> Key {
+        let grant = Grant { account: account.map(Text::from), ..Grant::new("k", role) };
+        Key { id: KeyId(1), hash: TokenHash::of("k"), grant, created_at: Time(0), revoked_at: None }
+    }
+
+    #[test]
+    fn each_key_has_just_these_rights() {
+        use {Right::*, Role::*};
+        let all =
+            [MakeCalls, ReadCalls, ReadAnswers, Approve, Depend, Spend, Bill, ReadBalances, ListAccounts, Operate];
+        let cases = [
+            (key(Caller, None), vec![MakeCalls, ReadCalls, ReadAnswers, Depend, Spend, ReadBalances, ListAccounts]),
+            (key(Caller, Some("ann")), vec![MakeCalls, ReadCalls, ReadAnswers, ReadBalances]),
+            (key(Billing, None), vec![Bill, ReadBalances, ListAccounts]),
+            (key(Approver, None), vec![ReadCalls, Approve]),
+            (
+                key(Operator, None),
+                vec![ReadCalls, ReadAnswers, Approve, Depend, Bill, ReadBalances, ListAccounts, Operate],
+            ),
+            (Key { revoked_at: Some(Time(1)), ..key(Operator, None) }, vec![]),
+        ];
+        for (key, rights) in cases {
+            assert_eq!(
+                all.into_iter().filter(|right| key.require(*right).is_ok()).collect::<Vec<_>>(),
+                rights,
+                "{key:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_an_operator_sees_beyond_its_tenant_and_a_bound_key_only_its_account() {
+        let accounts = [("default", "ann"), ("default", "bob"), ("other", "ann")];
+        let cases = [
+            (key(Role::Operator, None), [true, true, true]),
+            (key(Role::Billing, None), [true, true, false]),
+            (key(Role::Caller, Some("ann")), [true, false, false]),
+        ];
+        for (key, sees) in cases {
+            let seen = accounts.map(|(tenant, name)| {
+                key.require_account(&AccountId { tenant: tenant.into(), name: name.into() }).is_ok()
+            });
+            assert_eq!(seen, sees);
+            assert_eq!(key.tenant(Some("default".into())), Ok("default".into()));
+            assert_eq!(key.tenant(Some("other".into())).ok(), sees[2].then(|| "other".into()));
+        }
+    }
+
+    #[test]
+    fn a_priced_call_has_exactly_one_payer() {
+        let cases = [
+            (None, false, None, Ok(None)),
+            (None, false, Some("ann"), Err("invalid_request")),
+            (None, true, None, Err("account_required")),
+            (None, true, Some("ann"), Ok(Some("ann"))),
+            (Some("ann"), false, None, Err("forbidden")),
+            (Some("ann"), true, None, Ok(Some("ann"))),
+            (Some("ann"), true, Some("ann"), Ok(Some("ann"))),
+            (Some("ann"), true, Some("bob"), Err("forbidden")),
+        ];
+        for (bound, is_priced, named, payer) in cases {
+            let found = key(Role::Caller, bound).payer(is_priced, named.map(Text::from));
+            assert_eq!(found.map_err(|refusal| refusal.code().1), payer.map(|payer| payer.map(Text::from)));
+        }
+    }
+
+    #[test]
+    fn only_an_operator_makes_keys_and_a_revoked_token_stays_revoked() {
+        let mut world = World::new();
+        let create = |by, grant| CreateKey { by: Authority::Key(by), hash: TokenHash::of("new"), grant };
+        assert!(world.run(create(world.caller, Grant::new("k", Role::Operator))).is_err());
+        assert!(world.run(create(world.operator, key(Role::Billing, Some("ann")).grant)).is_err());
+        let made = world.run(create(world.operator, Grant::new("k", Role::Caller))).unwrap();
+        assert!(world.run(RevokeKey { by: Authority::Key(world.caller), key: made.id }).is_err());
+        world.run(RevokeKey { by: Authority::Key(world.operator), key: made.id }).unwrap();
+        assert!(world.run(create(world.operator, Grant::new("k", Role::Caller))).unwrap().revoked_at.is_some());
+    }
+
+    /// Stored keys are found by this.
+    #[test]
+    fn a_tokens_id_has_not_changed() {
+        assert_eq!(TokenHash::of("token").key_id().to_string(), "key_6cb2aad482d8b41b");
+    }
+}

@@ -188,6 +188,32 @@ mod tests {
     }
 
     #[test]
+    fn usage_that_is_garbled_or_missing_is_not_taken_for_zero() {
+        let quote = quote(
+            &[
+                (Quantity::Usage("/n".into()), "1"),
+                (Quantity::Usage("/m".into()), "1"),
+                (Quantity::Header("x".into()), "1"),
+            ],
+            "{}",
+        )
+        .unwrap();
+        let cases = [
+            (r#"{"n":1,"m":null}"#, Some("2"), Some("3")),
+            (r#"{"n":1}"#, None, Some("1")),
+            (r#"{"n":1,"m":"many"}"#, None, None),
+            (r#"{"n":1}"#, Some("-2"), None),
+            ("{}", Some("2"), None),
+        ];
+        for (answer, header, cost) in cases {
+            let mut meter = Meter::new(&quote);
+            meter.read_fields(&Content::read(&Framing::json(), answer.as_bytes(), meter.pointers()).unwrap().fields);
+            meter.read_headers(|_| header);
+            assert_eq!(meter.cost().map(|cost| cost.to_string()).as_deref(), cost, "{answer} {header:?}");
+        }
+    }
+
+    #[test]
     fn what_the_request_decides_is_always_held_in_full() {
         let rates = [(Quantity::Request("/seconds".into()), "2")];
         let long = quote(&rates, r#"{"seconds":"50"}"#).unwrap();

@@ -3,9 +3,12 @@ use bytes::Bytes;
 use super::{settle::next_state, *};
 use crate::{
     body::{Body, Chunk, Staged},
+    due::{Due, Task},
     event::{Event, EventType},
     id::NodeId,
     key::{Authority, RevokeKey},
+    pause::SetPaused,
+    restore::{MarkRestored, Resume},
     route::{IdentityBy, Policy, RecoveryRule},
     subject::{Link, PreviewRepurchase, Repurchase},
     testing::World,
@@ -340,4 +343,74 @@ fn a_paused_upstream_lets_one_probe_through_and_a_success_ends_the_pause() {
     end(&mut world, "probe", answer());
     end(&mut world, "c", answer());
     assert_eq!(events(&world).iter().filter(|kind| **kind == EventType::UpstreamPaused).count(), 1);
+}
+
+#[test]
+fn an_operators_pause_stops_resends_too() {
+    let mut world = World::new();
+    let request = |world: &World| recovering(world, RecoveryRule::Idempotent { window: Period::hours(24) });
+    let call = world.send(request(&world));
+    world.settle(&call, silence());
+    for paused in [true, false] {
+        world.run(SetPaused { by: world.operator, upstream: "acme".into(), paused }).unwrap();
+        assert_eq!(world.admit_for(Aim::Resend(call.id), request(&world)).is_err(), paused);
+    }
+}
+
+#[test]
+fn a_restore_doubts_what_could_have_been_sent_and_sends_nothing_until_it_is_resumed() {
+    let mut world = World::new();
+    let calls = [("done", Some(answer())), ("refused", Some(response(Outcome::NotRun, 429))), ("running", None)].map(
+        |(key, report)| {
+            let call = world.send(keyed(&world, key, key));
+            report.map(|report| world.settle(&call, report));
+            call.id
+        },
+    );
+    assert_eq!(world.run(DoubtRestored(calls[1])), Ok(false), "not in a store that was never restored");
+    world.run(MarkRestored { calls_are_doubted: false }).unwrap();
+    assert!(world.run(Resume { by: world.operator }).is_err());
+    assert_eq!(calls.map(|call| world.run(DoubtRestored(call)).unwrap()), [false, true, true]);
+    assert_eq!(calls.map(|call| world.get::<Call>(call).last_attempt_number()), [1, 2, 1]);
+    world.run(MarkRestored { calls_are_doubted: true }).unwrap();
+
+    assert_eq!(world.existing(keyed(&world, "done", "done")).state, State::Completed);
+    assert!(matches!(world.admit(keyed(&world, "new", "new")), Err(Refusal::NotSent { .. })));
+    assert_eq!([(); 2].map(|()| world.run(Resume { by: world.operator })), [Ok(true), Ok(false)]);
+    world.run(MarkRestored { calls_are_doubted: true }).unwrap();
+    world.send(keyed(&world, "new", "new"));
+    assert_eq!(world.existing(keyed(&world, "refused", "refused")).state, State::Ambiguous);
+}
+
+#[test]
+fn an_async_call_waits_out_what_may_pass_and_fails_on_what_will_not() {
+    let mut world = World::new();
+    let call = world.existing(Request { is_async: true, ..keyed(&world, "a", "x") });
+    let task = Task::Send("acme".into(), call.id);
+    assert_eq!((call.state, world.get::<Due>(task.clone()).at), (State::Preparing, world.now));
+    world.run(Defer { call: call.id, why: Some(Refusal::not_sent("paused")) }).unwrap();
+    assert!(world.get::<Due>(task).at > world.now);
+    world.run(Defer { call: call.id, why: Some(Refusal::Unauthorized) }).unwrap();
+    assert!(world.get::<Call>(call.id).decisions[0].reason.contains("revoked"));
+    assert!(matches!(world.admit_for(Aim::Queued(call.id), keyed(&world, "a", "x")), Ok(Admission::Existing(_))));
+
+    world.existing(Request { is_async: true, ..keyed(&world, "a", "x") });
+    let sent = world.send(keyed(&world, "a", "x"));
+    world.settle(&sent, answer());
+    assert_eq!(events(&world), [EventType::CallFailed, EventType::CallCompleted]);
+    assert!(world.all::<Due>().is_empty());
+}
+
+#[test]
+fn bodies_are_erased_when_retain_has_run_out_and_no_sooner() {
+    let mut world = World::new();
+    let policy = Arc::new(Policy { retain: Some(Period::hours(1)), ..Policy::default() });
+    let call = world.send(Request { policy, ..keyed(&world, "a", "x") });
+    assert!(world.run(Erase { by: world.operator, call: call.id, with_account: false }).is_err());
+    world.settle(&call, answer());
+    for (minutes, is_erased) in [(59, false), (1, true)] {
+        world.wait(Period::minutes(minutes));
+        world.run(EraseExpired(call.id)).unwrap();
+        assert_eq!((world.get::<Call>(call.id).is_erased(), world.all::<Due>().is_empty()), (is_erased, is_erased));
+    }
 }

@@ -84,6 +84,14 @@ fn a_field_in_doubt_cannot_be_read() {
 }
 
 #[test]
+fn a_compressed_body_is_taken_as_bytes() {
+    for (encoding, is_parsed) in [("identity", true), ("gzip", false)] {
+        let framing = Framing { content_encoding: encoding.into(), ..Framing::json() };
+        assert_eq!(Content::read(&framing, &b"{ }"[..], vec![]).unwrap().digest == digest(JSON, "{}"), is_parsed);
+    }
+}
+
+#[test]
 fn a_key_is_the_same_quoted_or_bare() {
     assert_eq!(idempotency_key(r#""a\"b\\""#), idempotency_key(r#"a"b\"#));
     assert!(idempotency_key("\"\"").is_err());

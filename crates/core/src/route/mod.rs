@@ -1,6 +1,8 @@
 //! Routes: which policy governs a request.
 
 mod known;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, sync::Arc};
 
