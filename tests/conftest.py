@@ -33,6 +33,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("store_kind", marked[:1] or kinds)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_system_root(tmp_path_factory):
+    """Reading the machine's whole trust store is much of the cost of starting a server."""
+    file = tmp_path_factory.mktemp("roots") / "unused.pem"
+    trustme.CA().cert_pem.write_to_path(file)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(file))
+        yield
+
+
 @pytest.fixture
 def store(store_kind, tmp_path, request):
     """The one place that chooses where the server keeps its state."""

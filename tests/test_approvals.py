@@ -211,7 +211,7 @@ class TestBinding:
         restart_with(server, old, new)
 
         assert asked(ann.buy()) == call
-        assert "target or the price" in why_asked_again(server, call)
+        assert "the target, the price or a credential" in why_asked_again(server, call)
         assert_problem(approve(server.operator, call, confirm), 409, "stale_preview")
         assert provider.requests == []
         limit = ok(approve(server.operator, call))["approval"]["price_limit"]

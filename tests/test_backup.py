@@ -289,6 +289,17 @@ class TestCopy:
         server.start()
         assert_paused(server.caller.buy())
 
+    def test_answers_in_the_outbox_are_not_left_behind(self, database, server, provider):
+        caller, gate = hold_at_provider(server, provider)
+        with server.store.stall():
+            gate.open()
+            ok(caller.reply())
+            server.kill()
+
+        assert "outbox" in atmost(server, "copy", "--database-url", database.url).stderr
+
+        assert database.run("SELECT FROM keys") == []
+
     def test_a_store_in_use_or_a_used_database_is_refused(self, database, server):
         assert "in use" in atmost(server, "copy", "--database-url", database.url).stderr
         server.kill()

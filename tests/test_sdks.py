@@ -182,7 +182,8 @@ def test_killed_before_sending(sdk, server, relay, provider, background):
     answer = background(ask_through_a_drop, sdk)
     relay.wait_for_connections(1)
 
-    server.crash_and_restart()
+    with relay.holding_new_connections():
+        server.crash_and_restart()
 
     assert answer.result() == ANSWER
     assert ahead_in_the_queue.read_until_closed() == b""
@@ -190,12 +191,13 @@ def test_killed_before_sending(sdk, server, relay, provider, background):
     assert provider.charges == 2
 
 
-def test_killed_after_sending(sdk, server, provider, background):
+def test_killed_after_sending(sdk, server, relay, provider, background):
     gate = provider.hold_next_reply(sdk.answer)
     answer = background(ask_through_a_drop, sdk)
     gate.wait_until_reached()
 
-    server.crash_and_restart()
+    with relay.holding_new_connections():
+        server.crash_and_restart()
 
     assert_refused_readably(answer.result, server)
     assert provider.charges == 1

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Iterator
 
 from support.waiting import wait_until
 
@@ -14,6 +15,7 @@ class Relay:
         self.connections = 0
         self.replies_to_lose = 0
         self._server_port = server_port
+        self._connecting = threading.Lock()
         self._relays: list[threading.Thread] = []
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -25,6 +27,12 @@ class Relay:
 
     def wait_until_callers_have_left(self) -> None:
         wait_until(lambda: not any(relay.is_alive() for relay in self._relays), "callers to leave")
+
+    @contextlib.contextmanager
+    def holding_new_connections(self) -> Iterator[None]:
+        """A server that is being killed can drop one connection and still accept the retry."""
+        with self._connecting:
+            yield
 
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -40,7 +48,8 @@ class Relay:
 
     def _connect(self) -> socket.socket | None:
         try:
-            return socket.create_connection(("127.0.0.1", self._server_port))
+            with self._connecting:
+                return socket.create_connection(("127.0.0.1", self._server_port))
         except ConnectionError:
             return None
 

@@ -21,7 +21,8 @@ PROVIDER_KEY = "secret-provider-key"
 
 def environment(extra: dict[str, str] | None) -> dict[str, str]:
     """Inherits almost nothing: a developer's provider keys must never reach a test."""
-    inherited = {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
+    names = ("PATH", "TMPDIR", "SSL_CERT_FILE")
+    inherited = {name: os.environ[name] for name in names if name in os.environ}
     return inherited | (extra or {})
 
 
