@@ -178,7 +178,7 @@ class TestKeys:
         key_file = server.store.data / "operator.key"
         key_file.unlink()
         server.kill()
-        assert cli.json("keys", "recover") == {"file": str(key_file)}
+        assert cli.json("keys", "recover", *server.store.flags) == {"file": str(key_file)}
         assert key_file.stat().st_mode & 0o777 == 0o600
         server.start()
         assert cli.json("keys")["data"]

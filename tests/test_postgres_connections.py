@@ -236,3 +236,16 @@ def test_commits_are_synchronous_whatever_the_default(database, gateway, default
 def test_a_zero_byte_in_a_filter_is_not_taken_for_an_outage(server, name):
     # PostgreSQL refuses it in text, and a 503 would have the client try again for ever.
     assert server.operator.get("/v1/calls", params={name: "a\0b"}).status_code in (200, 400)
+
+
+@pytest.mark.postgres
+def test_a_node_started_without_its_database_makes_no_empty_store(server, tmp_path):
+    server.kill()
+
+    result = run_atmost(
+        "serve", "--data", str(server.store.data), "--listen", "127.0.0.1:0", cwd=tmp_path
+    )
+
+    assert result.returncode == 1
+    assert "--database-url" in result.stderr
+    assert not (server.store.data / "atmost.db").exists()

@@ -12,6 +12,8 @@ use tempfile::NamedTempFile;
 
 pub const DATABASE: &str = "atmost.db";
 
+/// Holds the id of the last node on PostgreSQL to use the folder.
+pub const NODE_FILE: &str = "node";
 pub const SCRATCH_PREFIX: &str = ".atmost-scratch-";
 
 pub struct DataFolder {

@@ -27,7 +27,7 @@ use crate::{
     background,
     bodies::Bodies,
     config::{Config, UpstreamConfig},
-    data_folder::DataFolder,
+    data_folder::{DataFolder, NODE_FILE},
     first_keys,
     gateway::Flights,
     host::{self, Database},
@@ -57,6 +57,13 @@ pub fn serve(options: Options) -> Result<()> {
     let subscriptions = config.webhooks.iter().map(|webhook| webhook.subscription.clone()).collect();
     let folder = DataFolder::open(&options.data)?;
     let file = folder.database();
+    if options.database_url.is_none() && !file.exists() && folder.read(NODE_FILE).is_some() {
+        bail!(
+            "{} belongs to a node on PostgreSQL, and an empty store here would buy its calls again; \
+             give --database-url, or another --data",
+            folder.path.display()
+        );
+    }
     host::with_engine(Database::new(&file, options.database_url.as_deref()), subscriptions, async |engine| {
         record_upstreams(&engine, &config.upstreams, options.acknowledge_identity_change).await?;
         first_keys::ensure(&engine, &folder).await?;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Attempt, Bill, Call, Doubt, Kept, Outcome, Recovery, Report, Request, Settle, State, approval, billing,
+    Attempt, Bill, Call, Credentials, Doubt, Kept, Outcome, Recovery, Report, Request, Settle, State, approval,
+    billing,
     identity::{self, Found},
     lifecycle, load, queued, recovery,
 };
@@ -99,10 +100,12 @@ impl Command for Admit {
 
 impl Admit {
     fn for_caller(&self, tx: &mut Txn) -> Result<Admission, Stop> {
-        if self.request.is_async && self.request.credentials.is_some() {
-            let why = "a header named like a credential (auth, key, token, secret, password) is never stored, so this \
-                       request cannot be async; move it to the upstream's `headers`, or leave out respond-async";
-            return Err(Refusal::Invalid(why.into()).into());
+        if let Some(Credentials { header, .. }) = self.request.credentials.as_ref().filter(|_| self.request.is_async) {
+            return Err(Refusal::Invalid(format!(
+                "the header {header} may be a credential and is never stored, so this request cannot be async; \
+                 move it to the upstream's `headers`, or leave out respond-async"
+            ))
+            .into());
         }
         let found = identity::find(tx, &self.request)?;
         let Found::Repeats(call) = &found else { return self.proceed(tx, found) };

@@ -38,7 +38,7 @@ impl Approval {
 
 fn binding(request: &Request) -> Digest<32> {
     let price = serde_json::to_vec(&request.quote).expect("a quote is plain data");
-    let credentials = request.credentials.as_ref().map_or(&[][..], Digest::as_ref);
+    let credentials = request.credentials.as_ref().map_or(&[][..], |credentials| credentials.digest.as_ref());
     Hasher::new("approval").field(request.fingerprint).field(request.target()).field(credentials).field(price).finish()
 }
 

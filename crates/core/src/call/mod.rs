@@ -35,7 +35,7 @@ pub use self::{
     identity::{Doubt, Identity, Naming, NoteDelivery, Scope},
     queued::Defer,
     recovery::Recovery,
-    request::{Destination, Kept, Request},
+    request::{Credentials, Destination, Kept, Request},
     resolve::{Resolution, Resolve},
     restored::DoubtRestored,
     settle::{Received, Report, Settle, orphaned},

@@ -28,8 +28,14 @@ pub struct Request {
     pub needs_approval: bool,
     /// The caller will not wait: atmost is to send it.
     pub is_async: bool,
-    /// Of the caller's own credentials for the provider. They are never kept, so only the caller can send this request.
-    pub credentials: Option<Digest>,
+    pub credentials: Option<Credentials>,
+}
+
+/// The caller's own credentials for the provider. They are never kept, so only the caller can send its request.
+pub struct Credentials {
+    /// The name of the first such header.
+    pub header: Text,
+    pub digest: Digest,
 }
 
 /// Where an upstream's requests go, and as whom.

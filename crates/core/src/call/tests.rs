@@ -414,3 +414,44 @@ fn bodies_are_erased_when_retain_has_run_out_and_no_sooner() {
         assert_eq!((world.get::<Call>(call.id).is_erased(), world.all::<Due>().is_empty()), (is_erased, is_erased));
     }
 }
+
+#[test]
+fn recovery_backs_off_and_stops_for_a_cause_that_will_not_pass() {
+    let mut world = World::new();
+    let request = recovering(&world, RecoveryRule::Idempotent { window: Period::hours(24) });
+    assert_eq!(classify(&request.policy, 409, Arrival::Whole), Outcome::Unknown, "the provider is still running it");
+    let call = world.send(request);
+    world.settle(&call, silence());
+    let unanswered = || Refusal::Unanswered("reset".into());
+    for (why, pause) in
+        [(unanswered(), Some(1)), (unanswered(), Some(2)), (unanswered(), Some(4)), (Refusal::Unauthorized, None)]
+    {
+        world.run(recovery::Recover { call: call.id, attempt: 1, finding: recovery::Finding::Hindered(why) }).unwrap();
+        assert_eq!(world.all::<Due>().pop().map(|due| due.at - world.now), pause.map(Period::seconds));
+    }
+    assert_eq!(events(&world), [EventType::CallAmbiguous]);
+}
+
+#[test]
+fn a_resend_stops_a_tenth_short_of_the_window() {
+    let mut world = World::new();
+    let request = |world: &World| recovering(world, RecoveryRule::Idempotent { window: Period::hours(10) });
+    let call = world.send(request(&world));
+    world.settle(&call, silence());
+    for (minutes, is_allowed) in [(539, true), (1, false)] {
+        world.wait(Period::minutes(minutes));
+        assert_eq!(recovery::check_resend(&world.get(call.id), &request(&world), world.now).is_ok(), is_allowed);
+    }
+}
+
+#[test]
+fn a_queued_call_is_sent_in_its_turn_and_only_an_operator_can_withdraw_it() {
+    let mut world = World::new();
+    let approver = world.key("approver", Role::Approver);
+    let [sent, withdrawn] =
+        ["a", "b"].map(|key| world.existing(Request { is_async: true, ..keyed(&world, key, key) }).id);
+    assert!(matches!(world.admit_for(Aim::Queued(sent), keyed(&world, "a", "a")), Ok(Admission::Send(_))));
+    let denied =
+        [approver, world.operator].map(|by| world.run(Deny { by, call: withdrawn, reason: "no".into() }).is_ok());
+    assert_eq!(denied, [false, true]);
+}

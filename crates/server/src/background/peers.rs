@@ -11,9 +11,11 @@ use atmost_core::{
 };
 use atmost_engine::{Error, store::Query};
 
-use crate::{app::App, data_folder::DataFolder};
+use crate::{
+    app::App,
+    data_folder::{DataFolder, NODE_FILE},
+};
 
-const NODE_FILE: &str = "node";
 const FORGOTTEN_AFTER: Period = Period::hours(1);
 
 /// Joins the nodes of a shared store.

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::spool::Spool;
 
-const SEEN_SLOTS: usize = 1 << 20;
+const SEEN_SLOTS: usize = 1 << 17;
 const MAX_UNCONFIRMED: usize = 1 << 20;
 
 /// An attempt under way, which any number of callers can follow from its first byte.

@@ -1,9 +1,6 @@
 //! Which headers cross the gateway, in each direction.
 
-use atmost_core::{
-    Refusal, Text,
-    digest::{Digest, Hasher},
-};
+use atmost_core::{Refusal, Text, call::Credentials, digest::Hasher};
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::auth::{self, TOKEN_HEADERS, TOKEN_PREFIX};
@@ -48,13 +45,13 @@ pub fn may_be_credential(name: &str) -> bool {
     ["auth", "key", "token", "secret", "password"].iter().any(|word| name.contains(word))
 }
 
-/// A digest of whatever credentials of the caller's own go to the provider.
-pub fn credentials(headers: &HeaderMap) -> Option<Digest> {
+/// Whatever credentials of the caller's own go to the provider.
+pub fn credentials(headers: &HeaderMap) -> Option<Credentials> {
     let mut found: Vec<_> = headers.iter().filter(|(name, _)| may_be_credential(name.as_str())).collect();
     found.sort_by_key(|(name, _)| name.as_str());
-    let digest =
-        || found.iter().fold(Hasher::new("credentials"), |all, (name, value)| all.field(name).field(value)).finish();
-    (!found.is_empty()).then(digest)
+    let header = found.first()?.0.as_str().into();
+    let hasher = found.iter().fold(Hasher::new("credentials"), |all, (name, value)| all.field(name).field(value));
+    Some(Credentials { header, digest: hasher.finish() })
 }
 
 /// Whether the caller asked for `respond-async`. That is for atmost, and any other preference is for the provider.

@@ -67,6 +67,10 @@ pub async fn open(url: &str) -> Result<Store, StoreError> {
 }
 
 async fn migrate(client: &Client) -> Result<(), Failure> {
+    // In any other, one name that it cannot hold would fail a whole batch.
+    if client.query_typed_one("SHOW server_encoding", &[]).await?.try_get::<_, &str>(0)? != "UTF8" {
+        return Err(StoreError("its encoding is not UTF8; create it with ENCODING 'UTF8'".into()).into());
+    }
     let begin = format!(
         "{} SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock{}; {}",
         writer::BEGIN,
