@@ -20,6 +20,11 @@ pub trait Command: Send + Sync + 'static {
 
     /// May run several times; only the writes of the run that is committed count.
     fn decide(&self, tx: &mut Txn) -> Result<Self::Output, Stop>;
+
+    /// A last look before the commit, for an output that a later command in the same batch may have overtaken.
+    fn revise(&self, output: Self::Output, _tx: &mut Txn) -> Self::Output {
+        output
+    }
 }
 
 /// Why a command stopped short. Either way its writes are undone.

@@ -68,6 +68,7 @@ async fn write_batch(
     };
     let mut tx = Txn::new(clock(), context.clone(), names.into_iter().zip(rows));
     jobs.iter_mut().for_each(|job| job.decide(&mut tx));
+    jobs.iter_mut().for_each(|job| job.revise(&mut tx));
     match writer.commit(tx.into_writes()).await {
         Ok(Commit::Done) => jobs.extract_if(.., |job| job.is_decided()).for_each(|job| job.reply(Ok(()))),
         Ok(Commit::Again) => {}

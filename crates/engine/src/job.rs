@@ -12,6 +12,9 @@ pub(crate) trait Job: Send {
 
     fn decide(&mut self, tx: &mut Txn);
 
+    /// Comes after every job of the batch has been decided.
+    fn revise(&mut self, tx: &mut Txn);
+
     /// `false` if the command needs more rows, which `names` will now include.
     fn is_decided(&self) -> bool;
 
@@ -54,6 +57,10 @@ impl<C: Command> Job for Queued<C> {
             }
             Err(None) => Some(Err(Error::Unavailable("a bug in atmost stopped this command; see its log".into()))),
         };
+    }
+
+    fn revise(&mut self, tx: &mut Txn) {
+        self.decided = self.decided.take().map(|decided| decided.map(|output| self.command.revise(output, tx)));
     }
 
     fn is_decided(&self) -> bool {

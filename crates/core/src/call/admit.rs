@@ -96,6 +96,16 @@ impl Command for Admit {
             },
         }
     }
+
+    /// An earlier attempt's answer may have turned up since. This one has not left, so it is withdrawn.
+    fn revise(&self, output: Admission, tx: &mut Txn) -> Admission {
+        let (Admission::Send(Intent(call)), Some(sender)) = (&output, self.sender) else { return output };
+        if !load(tx, call.id).is_ok_and(|call| call.state == State::Completed) {
+            return output;
+        }
+        let withdraw = Settle::new(call, sender.attempt, Report::Unsent("the answer turned up first".into()));
+        tx.all_or_nothing(|tx| withdraw.decide(tx)).map_or(output, Admission::Existing)
+    }
 }
 
 impl Admit {

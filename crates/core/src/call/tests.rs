@@ -2,6 +2,7 @@ use bytes::Bytes;
 
 use super::{settle::next_state, *};
 use crate::{
+    Command,
     body::{Body, Chunk, Staged},
     due::{Due, Task},
     event::{Event, EventType},
@@ -454,4 +455,30 @@ fn a_queued_call_is_sent_in_its_turn_and_only_an_operator_can_withdraw_it() {
     let denied =
         [approver, world.operator].map(|by| world.run(Deny { by, call: withdrawn, reason: "no".into() }).is_ok());
     assert_eq!(denied, [false, true]);
+}
+
+#[test]
+fn an_answer_in_the_same_batch_withdraws_a_rerun_before_it_has_a_permit() {
+    struct OneBatch(Admit, Settle);
+    impl Command for OneBatch {
+        type Output = Admission;
+
+        fn names(&self, _: &mut Vec<crate::row::Name>) {}
+
+        fn decide(&self, tx: &mut Txn) -> Result<Admission, Stop> {
+            let admitted = self.0.decide(tx)?;
+            assert!(matches!(admitted, Admission::Send(_)));
+            self.1.decide(tx)?;
+            Ok(self.0.revise(admitted, tx))
+        }
+    }
+    let mut world = World::new();
+    let call = world.send(keyed(&world, "a", "x"));
+    world.run(orphaned(&call, world.now, |_| false).unwrap()).unwrap();
+    world.resolve(&call, Resolution::BilledLost, true).unwrap();
+    let sender = Some(Sender { node: NodeId(1), attempt: world.context.ids.next(world.now) });
+    let rerun = Admit { request: Arc::new(keyed(&world, "a", "x")), aim: Aim::Caller, kept: None, sender };
+    let late = Settle::new(&call, call.attempts[0].id, answer());
+    let Ok(Admission::Existing(after)) = world.run(OneBatch(rerun, late)) else { panic!("it got a permit") };
+    assert_eq!((after.state, after.last_ending().unwrap().outcome), (State::Completed, Outcome::NotRun));
 }
